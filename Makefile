@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
+ifneq ($(shell uname -s),Darwin)
+# Its tests stand in for the system's calls, so they run anywhere; its sensor doesn't.
+RUN_PLUGINS := $(filter-out plugins/apple,$(PLUGINS))
+endif
+RUN_PLUGINS ?= $(PLUGINS)
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+RECIPES := pyproject.toml $(PLUGINS:%=%/pyproject.toml) constraints.txt
+
+# The shell gets IMAGES as a variable, so no character in a folder's name is ever run.
+override IMAGES := $(value IMAGES)
+export IMAGES
+
+.PHONY: run test lint bench
+
+run: .venv/.installed
+	@$(BIN)/thermogate fetch
+	@$(BIN)/python scripts/demo.py "$$IMAGES"
+
+test: lint
+	$(BIN)/thermogate fetch
+	$(BIN)/pytest
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed-dev
+	$(BIN)/thermogate fetch
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: $(RECIPES) | $(BIN)/python
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(INSTALL) -e . $(RUN_PLUGINS:%=-e ./%)
+	@touch $@
+
+.venv/.installed-dev: $(RECIPES) | $(BIN)/python
+	$(INSTALL) -e ".[dev]" $(PLUGINS:%=-e ./%)
+	@touch $@ .venv/.installed

@@ -1,0 +1,120 @@
+"""The loaded model. Importing this imports torch, so only a worker does."""
+
+import io
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+from safetensors import safe_open
+
+from thermogate import (
+    LocalProviderMetadata,
+    RuntimeMetadata,
+    VLMRequest,
+    VLMResult,
+    forget_cached_pages,
+)
+from thermogate_transformers.checkpoint import weight_files
+
+
+class TransformersProvider:
+    def __init__(
+        self, folder: Path, metadata: LocalProviderMetadata, dtype: str, split: bool, tiled: bool
+    ) -> None:
+        self.metadata = metadata
+        self._processor = transformers.AutoProcessor.from_pretrained(
+            folder, trust_remote_code=False
+        )
+        self._model = _load_model(folder, getattr(torch, dtype))
+        self._image_options: dict[str, Any] = {"input_data_format": "channels_last"}
+        if hasattr(self._processor.image_processor, "do_image_splitting"):
+            self._image_options["do_image_splitting"] = split
+        if tiled:
+            _encode_tiles_in_turn(self._model.model.vision_model)
+            if not split:  # Straight to one tile, not up to 2048 pixels and down again.
+                self._image_options["do_resize"] = False
+        added = self._processor.tokenizer.added_tokens_decoder.values()
+        controls = [re.escape(token.content) for token in added if token.special]
+        self._control_tokens = re.compile("|".join(controls) or r"(?!)")
+
+    def infer(self, request: VLMRequest) -> VLMResult:
+        return self._generate(request, least_tokens=0)
+
+    def rehearse(self, request: VLMRequest) -> VLMResult:
+        return self._generate(request, least_tokens=request.prompt.max_output_tokens)
+
+    def _generate(self, request: VLMRequest, least_tokens: int) -> VLMResult:
+        started, prompt = time.perf_counter(), request.prompt
+        inputs = self._prepare(request)
+        with torch.inference_mode():
+            output = self._model.generate(
+                **inputs,
+                max_new_tokens=prompt.max_output_tokens,
+                min_new_tokens=least_tokens,
+                do_sample=False,
+            )
+        echoed = 0 if self._model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+        tokens = output[0, echoed:][-prompt.max_output_tokens :]
+        text = self._processor.decode(tokens, skip_special_tokens=True).strip()
+        text = text.encode()[: prompt.max_output_bytes].decode(errors="ignore")
+        runtime = RuntimeMetadata(
+            self.metadata, (time.perf_counter() - started) * 1000, len(tokens)
+        )
+        return VLMResult(request.digest, runtime, text)
+
+    def _prepare(self, request: VLMRequest) -> Any:
+        # A prompt that spells a control token, such as <image>, must stay plain text.
+        words = self._control_tokens.sub(lambda m: f"{m[0][0]} {m[0][1:]}", request.prompt.text)
+        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": words}]}
+        chat = self._processor.apply_chat_template([turn], add_generation_prompt=True)
+        image = Image.open(io.BytesIO(request.image.data)).convert("RGB")
+        inputs = self._processor(
+            text=chat, images=[image], return_tensors="pt", **self._image_options
+        )
+        return inputs.to(self._model.dtype)
+
+
+def _load_model(folder: Path, dtype: Any) -> Any:
+    """Read the weights one tensor at a time, into this process's own memory.
+
+    Left to itself, transformers maps the files. Converting them then peaks at both copies, and
+    unconverted ones pass for cache, which the kernel may drop in the middle of a call.
+    """
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    weights = {}
+    for file in weight_files(folder):
+        with safe_open(file, framework="pt", backend="pread") as tensors:
+            for name in tensors.offset_keys():
+                tensor = tensors.get_tensor(name)
+                weights[name] = (
+                    tensor.to(dtype, copy=True) if tensor.is_floating_point() else tensor
+                )
+        forget_cached_pages(file)
+    kind = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(config)]
+    model, report = kind.from_pretrained(
+        None, config=config, state_dict=weights, dtype=dtype, output_loading_info=True
+    )
+    if report["missing_keys"]:  # transformers would fill them with random numbers.
+        raise ValueError(f"the checkpoint lacks {len(report['missing_keys'])} of the weights")
+    if (folder / "generation_config.json").is_file():
+        model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+    return model
+
+
+def _encode_tiles_in_turn(vision_model: Any) -> None:
+    """On a processor, a batch of tiles is no faster than one by one, and takes far more memory."""
+    forward = vision_model.forward
+
+    def in_turn(pixel_values: Any, patch_attention_mask: Any, **options: Any) -> Any:
+        outputs = [
+            forward(pixel_values=tile, patch_attention_mask=mask, **options)
+            for tile, mask in zip(pixel_values.split(1), patch_attention_mask.split(1), strict=True)
+        ]
+        states = torch.cat([output.last_hidden_state for output in outputs])
+        return type(outputs[0])(last_hidden_state=states)
+
+    vision_model.forward = in_turn

@@ -1,0 +1,170 @@
+"""Keep a local model inside its device's heat, memory and time limits.
+
+Importing this loads no plugin, command or model runtime.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from thermogate.admission.budget import EdgeBudget
+from thermogate.admission.gate import Admission, Outlook, ThermalGate
+from thermogate.contracts.checks import MAX_MEMORY_BYTES
+from thermogate.contracts.digests import digest_of
+from thermogate.contracts.errors import (
+    ConfigurationError,
+    ContractError,
+    HeldError,
+    InvalidInputError,
+    PluginError,
+    ThermogateError,
+    VLMResourcePlannerError,
+)
+from thermogate.contracts.modes import (
+    LocalMode,
+    Modality,
+    ModalityCapability,
+    ModalityProfile,
+    ProfileSupport,
+    ProviderCapabilityEnvelope,
+)
+from thermogate.contracts.outcome import ThermalOutcome
+from thermogate.contracts.plugins import Host, ProviderOffer, Sensor, SensorDetail
+from thermogate.contracts.readings import (
+    MemoryPressure,
+    PlatformObservation,
+    ThermalState,
+    judge_heat,
+    judge_memory,
+)
+from thermogate.contracts.reasons import GateReason
+from thermogate.contracts.runtime import (
+    LocalProviderMetadata,
+    RuntimeBackend,
+    RuntimeMetadata,
+    vlm_adapter_digest,
+)
+from thermogate.contracts.settings import Options
+from thermogate.contracts.sizes import (
+    VLM_TIER_DESKTOP_V1,
+    VLM_TIER_MOBILE_V1,
+    DeviceTier,
+    PreprocessingPlan,
+    TierCatalog,
+)
+from thermogate.contracts.vision import (
+    ImageInput,
+    ImageRegion,
+    Prompt,
+    RegionEvidence,
+    VLMProvider,
+    VLMRequest,
+    VLMResult,
+)
+from thermogate.planning.estimate import AbstainReason, VLMResourceEstimate
+from thermogate.planning.fit import fit_policy
+from thermogate.planning.plan import (
+    CLOUD_FALLBACK_ALLOWED,
+    PlanOutcome,
+    TierCandidate,
+    VLMExecutionPlan,
+    plan_vlm_execution,
+)
+from thermogate.planning.policy import MAX_DEVICE_TIERS, VLMExecutionPolicy
+from thermogate.registry.hooks import hookimpl
+
+if TYPE_CHECKING:
+    from thermogate.engine.aio import AsyncEngine
+    from thermogate.engine.events import Event
+    from thermogate.engine.files import digest_file, forget_cached_pages
+    from thermogate.engine.images import read_image
+    from thermogate.engine.result import Result
+    from thermogate.engine.runner import Engine
+    from thermogate.engine.task import Task
+
+# Imported on first use, so that a plugin or a bare gate doesn't pay for Pillow and asyncio.
+_ENGINE_MODULES = {
+    "AsyncEngine": "aio",
+    "Engine": "runner",
+    "Event": "events",
+    "Result": "result",
+    "Task": "task",
+    "digest_file": "files",
+    "forget_cached_pages": "files",
+    "read_image": "images",
+}
+
+__all__ = [
+    "CLOUD_FALLBACK_ALLOWED",
+    "MAX_DEVICE_TIERS",
+    "MAX_MEMORY_BYTES",
+    "VLM_TIER_DESKTOP_V1",
+    "VLM_TIER_MOBILE_V1",
+    "AbstainReason",
+    "Admission",
+    "AsyncEngine",
+    "ConfigurationError",
+    "ContractError",
+    "DeviceTier",
+    "EdgeBudget",
+    "Engine",
+    "Event",
+    "GateReason",
+    "HeldError",
+    "Host",
+    "ImageInput",
+    "ImageRegion",
+    "InvalidInputError",
+    "LocalMode",
+    "LocalProviderMetadata",
+    "MemoryPressure",
+    "Modality",
+    "ModalityCapability",
+    "ModalityProfile",
+    "Options",
+    "Outlook",
+    "PlanOutcome",
+    "PlatformObservation",
+    "PluginError",
+    "PreprocessingPlan",
+    "ProfileSupport",
+    "Prompt",
+    "ProviderCapabilityEnvelope",
+    "ProviderOffer",
+    "RegionEvidence",
+    "Result",
+    "RuntimeBackend",
+    "RuntimeMetadata",
+    "Sensor",
+    "SensorDetail",
+    "Task",
+    "ThermalGate",
+    "ThermalOutcome",
+    "ThermalState",
+    "ThermogateError",
+    "TierCandidate",
+    "TierCatalog",
+    "VLMExecutionPlan",
+    "VLMExecutionPolicy",
+    "VLMProvider",
+    "VLMRequest",
+    "VLMResourceEstimate",
+    "VLMResourcePlannerError",
+    "VLMResult",
+    "digest_file",
+    "digest_of",
+    "fit_policy",
+    "forget_cached_pages",
+    "hookimpl",
+    "judge_heat",
+    "judge_memory",
+    "plan_vlm_execution",
+    "read_image",
+    "vlm_adapter_digest",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _ENGINE_MODULES:
+            raise AttributeError(f"module 'thermogate' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"thermogate.engine.{_ENGINE_MODULES[name]}"), name)

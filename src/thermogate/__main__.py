@@ -1,0 +1,3 @@
+from thermogate.cli import main
+
+main(prog_name="thermogate")

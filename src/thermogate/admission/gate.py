@@ -1,0 +1,342 @@
+"""The gate. Every rule is here once, in two steps that know nothing of images or audio.
+
+    admit    closed, ceiling, clock, reading, queue age, then the first mode that fits
+    (the caller runs that mode, once)
+    finish   closed, clock, reading, failure, output age, latency, then whether it still fits
+
+In each step the first check that fails decides. The floor is the best mode still allowed. It
+moves to the mode that was admitted, moves past one that was slow or failed, and never moves back.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+from msgspec import Struct
+
+from thermogate.admission.budget import EdgeBudget
+from thermogate.admission.evidence import GateReport
+from thermogate.admission.timing import CheckedClock, elapsed, is_fresh
+from thermogate.admission.window import LatencyWindow
+from thermogate.contracts.checks import check_finite, check_type, check_whole
+from thermogate.contracts.errors import ContractError
+from thermogate.contracts.modes import LocalMode, Modality, ModalityProfile, ProfileSupport
+from thermogate.contracts.outcome import MAX_MODES, ThermalOutcome
+from thermogate.contracts.readings import PlatformObservation
+from thermogate.contracts.reasons import GateReason
+from thermogate.contracts.vision import VLMProvider, VLMRequest, VLMResult, answers, infer_as
+
+_T = TypeVar("_T")
+
+
+class Admission(Struct, frozen=True):
+    """Leave to run one mode once. The gate is busy until this goes to `finish` or `abort`."""
+
+    mode_index: int
+    queued_at: float
+    started_at: float
+
+
+class Outlook(Struct, frozen=True):
+    """What would happen to fresh work now: `READY` with a mode, or the reason to hold."""
+
+    reason: GateReason
+    mode_index: int | None = None
+    reading: PlatformObservation | None = None
+
+
+def check_reading(
+    reading: object, now: float, max_age_ms: float, heat_monitored: bool
+) -> PlatformObservation | None:
+    """The reading if it is whole and fresh, or `None`."""
+    if (
+        isinstance(reading, PlatformObservation)
+        and (reading.thermal is not None or not heat_monitored)
+        and reading.memory_pressure is not None
+        and reading.available_bytes is not None
+        and is_fresh(reading.observed_at, now, max_age_ms)
+    ):
+        return reading
+    return None
+
+
+def _check_ladder(profile: ModalityProfile, modes: Sequence[LocalMode]) -> None:
+    if not isinstance(modes, Sequence) or not 1 <= len(modes) <= MAX_MODES:
+        raise ContractError(f"modes must be a sequence of 1 to {MAX_MODES} LocalMode")
+    for index, mode in enumerate(modes):
+        check_type(f"modes[{index}]", mode, LocalMode)
+        if (support := mode.capabilities.support_for(profile)) is not ProfileSupport.EXACT:
+            raise ContractError(f"modes[{index}] must support the profile exactly ({support})")
+    if len({mode.adapter_digest for mode in modes}) < len(modes):
+        raise ContractError("modes must each have their own adapter_digest")
+
+
+class ThermalGate:
+    """One task's session over a ladder of modes, best first. In-process and cooperative."""
+
+    def __init__(
+        self,
+        profile: ModalityProfile,
+        modes: Sequence[LocalMode],
+        budget: EdgeBudget,
+        observe: Callable[[], PlatformObservation],
+        *,
+        clock: Callable[[], float] = time.monotonic,
+        heat_monitored: bool = True,
+    ) -> None:
+        check_type("profile", profile, ModalityProfile)
+        _check_ladder(profile, modes)
+        check_type("budget", budget, EdgeBudget)
+        check_type("heat_monitored", heat_monitored, bool)
+        for name, function in (("observe", observe), ("clock", clock)):
+            if not callable(function):
+                raise ContractError(f"{name} must be callable")
+        self._profile = profile
+        self._modes = tuple(modes)
+        self._budget = budget
+        self._observe = observe
+        self._clock = CheckedClock(clock)
+        self._heat_monitored = heat_monitored
+        self._needs = tuple(mode.required_available_bytes for mode in modes)
+
+        self._closed = False
+        self._counts = dict.fromkeys(GateReason, 0)
+        self._counting = threading.Lock()
+        self._latest: tuple[GateReason | None, int | None] = (None, None)
+        # Whoever holds this is the one caller that may change anything below it.
+        self._turn = threading.Lock()
+        self._in_flight: Admission | None = None
+        self._floor = 0
+        self._operations = 0
+        self._now = -math.inf
+        self._reading: PlatformObservation | None = None
+        self._last_observed_at = -math.inf
+        self._windows = [LatencyWindow(budget.window) for _ in modes]
+        self._calls = [0] * len(modes)
+        self._p95_ms: list[float | None] = [None] * len(modes)
+
+    @property
+    def mode_floor(self) -> int:
+        """The index of the best mode still allowed; the number of modes once all are spent."""
+        return self._floor
+
+    def run_vlm(
+        self, providers: Sequence[VLMProvider], request: VLMRequest, *, queued_at: float
+    ) -> ThermalOutcome[VLMResult]:
+        """Run a request on the best mode that fits. `providers` has one for each mode."""
+        if self._profile.modality is Modality.AUDIO:
+            raise ContractError("profile must be a visual one, to run an image request")
+        if not isinstance(providers, Sequence) or len(providers) != len(self._modes):
+            raise ContractError("providers must be a sequence with one for each mode")
+        check_type("request", request, VLMRequest)
+        _ = request.digest  # Hashing a large image is not the model's latency.
+
+        admission = self.admit(queued_at)
+        if not isinstance(admission, Admission):
+            return admission
+        adapter = self._modes[admission.mode_index].adapter_digest
+        try:
+            result = infer_as(providers[admission.mode_index], request, adapter)
+            if not answers(result, request, adapter):
+                result = None
+        except Exception:
+            result = None  # Its message may hold content, so it goes no further.
+        except BaseException:
+            self.abort(admission, GateReason.CLOSED)
+            raise
+        return self.finish(admission, result)
+
+    def admit(
+        self, queued_at: float, needs: Sequence[int] | None = None
+    ) -> Admission | ThermalOutcome[Any]:
+        """Pick a mode, or hold. `needs` replaces each mode's `required_available_bytes`."""
+        check_finite("queued_at", queued_at)
+        if self._closed:
+            return self._conclude(GateReason.CLOSED)
+        if not self._turn.acquire(blocking=False):
+            return self._conclude(GateReason.RESOURCES)
+        try:
+            choice = self._check_before(queued_at, needs or self._needs)
+            if isinstance(choice, GateReason):
+                return self._conclude(choice)
+            self._floor = choice
+            self._in_flight = Admission(choice, queued_at, self._now)
+            return self._in_flight
+        finally:
+            if self._in_flight is None:
+                self._turn.release()
+
+    def finish(self, admission: Admission, value: _T | None) -> ThermalOutcome[_T]:
+        """Release an admitted call's value, or hold it. `None` says that the call failed."""
+        self._land(admission)
+        try:
+            reason = self._check_after(admission, failed=value is None)
+            released = value if reason is GateReason.READY else None
+            return self._conclude(reason, admission.mode_index, released)
+        finally:
+            self._turn.release()
+
+    def abort(self, admission: Admission, reason: GateReason) -> ThermalOutcome[Any]:
+        """Account for a call that its caller ended. Only `LATENCY` costs the mode."""
+        if reason is GateReason.READY:
+            raise ContractError("reason must be one to hold")
+        self._land(admission)
+        try:
+            if reason is GateReason.LATENCY:
+                self._time_call(admission)
+                self._floor = admission.mode_index + 1
+            return self._conclude(reason, admission.mode_index)
+        finally:
+            self._turn.release()
+
+    def outlook(self, needs: Sequence[int] | None = None) -> Outlook:
+        """Take a reading and say what `admit` would do. Spends no operation, moves no floor."""
+        if self._closed:
+            return Outlook(GateReason.CLOSED)
+        if not self._turn.acquire(blocking=False):
+            return Outlook(GateReason.RESOURCES)
+        try:
+            reading = self._read() if self._tick() else GateReason.CLOCK
+            if isinstance(reading, GateReason):
+                return Outlook(reading)
+            index = self._first_fit(reading, needs or self._needs)
+            reason = GateReason.RESOURCES if index is None else GateReason.READY
+            return Outlook(reason, index, reading)
+        finally:
+            self._turn.release()
+
+    def step_down(self, floor: int) -> None:
+        """Give up the modes above `floor`, as when one can't be loaded. Never moves back."""
+        check_whole("floor", floor, 0, len(self._modes))
+        if not self._turn.acquire(blocking=False):
+            raise ContractError("floor can't move while a call is in flight")
+        self._floor = max(self._floor, floor)
+        self._turn.release()
+
+    def close(self) -> None:
+        """End the session, and withhold any result in flight. Never blocks."""
+        self._closed = True
+
+    def to_json(self) -> str:
+        """The gate's state. It holds no content, digest, model name, path or absolute time."""
+        return self._report(*self._latest).to_json()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_before(self, queued_at: float, needs: Sequence[int]) -> int | GateReason:
+        budget = self._budget
+        if self._operations >= budget.max_operations:
+            self._closed = True
+            return GateReason.LIMIT
+        self._operations += 1
+        if not self._tick():
+            return GateReason.CLOCK
+        reading = self._read()
+        if isinstance(reading, GateReason):
+            return reading
+        if not is_fresh(queued_at, self._now, min(budget.max_queue_ms, budget.max_output_age_ms)):
+            return GateReason.QUEUE_EXPIRED
+        index = self._first_fit(reading, needs)
+        return GateReason.RESOURCES if index is None else index
+
+    def _check_after(self, admission: Admission, failed: bool) -> GateReason:
+        budget, index = self._budget, admission.mode_index
+        closed_meanwhile = self._closed
+        worst_ms = self._time_call(admission)
+        slow = worst_ms is not None and worst_ms > budget.max_latency_ms
+        if failed or slow:
+            self._floor = index + 1
+
+        if closed_meanwhile:
+            return GateReason.CLOSED
+        if worst_ms is None:
+            return GateReason.CLOCK
+        reading = self._read()
+        if isinstance(reading, GateReason):
+            return reading
+        if failed:
+            return GateReason.PROVIDER
+        if not is_fresh(admission.queued_at, self._now, budget.max_output_age_ms):
+            return GateReason.OUTPUT_EXPIRED
+        if slow:
+            return GateReason.LATENCY
+        mode = self._modes[index]
+        if not (mode.bears_heat(reading) and mode.has_memory(reading, self._needs[index])):
+            return GateReason.RESOURCES
+        return GateReason.READY
+
+    def _tick(self) -> bool:
+        """Read the clock. One that can't be trusted closes the gate."""
+        now = self._clock.read()
+        if now is None:
+            self._closed = True
+            return False
+        self._now = now
+        return True
+
+    def _read(self) -> PlatformObservation | GateReason:
+        """Take a reading, and judge its age by the clock as read after the sensor returns."""
+        try:
+            seen: object = self._observe()
+        except Exception:
+            seen = None
+        self._reading = None
+        if self._closed:
+            return GateReason.CLOSED
+        if not self._tick():
+            return GateReason.CLOCK
+        max_age_ms = self._budget.max_observation_age_ms
+        reading = check_reading(seen, self._now, max_age_ms, self._heat_monitored)
+        if reading is None or reading.observed_at < self._last_observed_at:
+            return GateReason.OBSERVATION
+        self._reading, self._last_observed_at = reading, reading.observed_at
+        return reading
+
+    def _first_fit(self, reading: PlatformObservation, needs: Sequence[int]) -> int | None:
+        for index in range(self._floor, len(self._modes)):
+            mode = self._modes[index]
+            if mode.bears_heat(reading) and mode.has_memory(reading, needs[index]):
+                return index
+        return None
+
+    def _land(self, admission: Admission) -> None:
+        if admission is None or admission is not self._in_flight:
+            raise ContractError("admission must be the one in flight")
+        self._in_flight = None
+
+    def _time_call(self, admission: Admission) -> float | None:
+        """Record the call that just ended. Gives the worse of its time and its mode's p95."""
+        if not self._tick():
+            return None
+        index = admission.mode_index
+        duration_ms = elapsed(admission.started_at, self._now, self._budget.max_latency_ms)
+        self._calls[index] += 1
+        self._p95_ms[index] = p95_ms = self._windows[index].add(duration_ms)
+        return max(duration_ms, p95_ms)
+
+    def _conclude(
+        self, reason: GateReason, mode_index: int | None = None, value: _T | None = None
+    ) -> ThermalOutcome[_T]:
+        with self._counting:
+            self._counts[reason] += 1
+        self._latest = (reason, mode_index)
+        return ThermalOutcome(value, reason, mode_index, self._report(reason, mode_index))
+
+    def _report(self, reason: GateReason | None, mode_index: int | None) -> GateReport:
+        return GateReport(
+            reason,
+            mode_index,
+            self._floor,
+            self._closed,
+            self._heat_monitored,
+            self._reading,
+            tuple(self._counts.values()),
+            tuple(self._calls),
+            tuple(self._p95_ms),
+        )

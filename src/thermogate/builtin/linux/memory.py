@@ -1,0 +1,118 @@
+"""The memory sensor: the host, every cgroup limit above this process, and stall information."""
+
+import re
+
+from thermogate import (
+    Host,
+    MemoryPressure,
+    PlatformObservation,
+    Sensor,
+    SensorDetail,
+    judge_memory,
+)
+from thermogate.builtin.linux.cgroups import Cgroups, UnreadableError, read_fields
+from thermogate.builtin.linux.tree import RecordingTree, Tree
+
+_STALL_PERCENT = 10
+_STALLS = re.compile(r"^(some|full) avg10=(\d+\.?\d*)", re.MULTILINE)
+
+
+class LinuxMemory(Sensor):
+    name = "linux-memory"
+    measures_heat = False
+    measures_memory = True
+
+    def __init__(self, host: Host, tree: Tree | None = None) -> None:
+        self._host = host
+        self._tree = tree or Tree(host.root)
+        self._membership: str | None = None
+        self._cgroups: Cgroups | None = None
+        self._details: list[SensorDetail] = []
+
+    def unavailable(self) -> str | None:
+        return None if self._tree.is_linux else "this is not Linux"
+
+    def observe(self) -> PlatformObservation:
+        now, cgroups = self._host.clock(), self._find_cgroups()
+        self._details = []
+        pressures, available, stall_files = [], [], {"host": "proc/pressure/memory"}
+        name = "host"
+        try:
+            pools = {name: self._host_headroom()}
+            for folder in cgroups.folders:
+                name = f"cgroup /{folder.removeprefix(cgroups.folders[-1]).lstrip('/')}"
+                if pool := cgroups.headroom(folder):
+                    pools[name] = pool
+                if pool or folder == cgroups.folders[0]:
+                    stall_files[name] = f"{folder}/memory.pressure"
+        except UnreadableError as error:
+            self._details = [SensorDetail(name, True, str(error))]
+            return PlatformObservation(now)
+
+        for name, (headroom, limit) in pools.items():
+            pressure, spare = judge_memory(headroom, limit)
+            pressures.append(pressure)
+            available.append(spare)
+            note = f"of {limit >> 20:,} MiB, after a reserve of {(headroom - spare) >> 20} MiB"
+            self._details.append(SensorDetail(name, True, note, available_bytes=spare))
+        pressures += (self._stall_pressure(name, path) for name, path in stall_files.items())
+        return PlatformObservation(now, None, max(pressures), min(available))
+
+    def details(self) -> list[SensorDetail]:
+        return self._details
+
+    def capture(self) -> dict[str, str]:
+        """Group names give away users and containers, so the levels are numbered instead."""
+        tree = RecordingTree(self._host.root)
+        reader = LinuxMemory(self._host, tree)
+        reader.observe()
+        cgroups = reader._find_cgroups()
+        layout, group = cgroups.layout, ""
+        files = {
+            path: text
+            for path, text in tree.files.items()
+            if path in ("proc/meminfo", "proc/pressure/memory")
+        }
+        for depth, folder in enumerate(reversed(cgroups.folders)):
+            group += f"/level{depth}" if depth else ""
+            for path, text in tree.files.items():
+                parent, _, name = path.rpartition("/")
+                if parent == folder:
+                    files[f"{layout.mount}{group}/{name}"] = text
+        files["proc/self/cgroup"] = f"{layout.membership}{group or '/'}\n"
+        files["proc/self/mountinfo"] = f"1 0 0:1 / /{layout.mount} rw - {layout.mount_options}\n"
+        return files
+
+    def _find_cgroups(self) -> Cgroups:
+        """Looked up again when the process has been moved. A failed read changes nothing."""
+        membership = self._tree.text("proc/self/cgroup") or self._membership or ""
+        if self._cgroups is None or membership != self._membership:
+            self._membership, self._cgroups = membership, Cgroups(self._tree, membership)
+        return self._cgroups
+
+    def _host_headroom(self) -> tuple[int, int]:
+        total, available, mapped, active, inactive = read_fields(
+            self._tree.text("proc/meminfo") or "",
+            *("MemTotal", "MemAvailable", "Mapped", "Active(file)", "Inactive(file)"),
+        )
+        if not total or available is None or max(total, available) >= 2**50:
+            raise UnreadableError("meminfo gives no MemTotal and MemAvailable")
+        # Mapped weights are in MemAvailable. Mapped shared memory is not, and is no file cache.
+        in_use = mapped or 0
+        if active is not None and inactive is not None:
+            in_use = min(in_use, active + inactive)
+        return max(0, available - in_use) * 1024, total * 1024
+
+    def _stall_pressure(self, name: str, path: str) -> MemoryPressure:
+        """Many kernels are built without stall information, so its absence holds nothing."""
+        stalls = {
+            kind: float(share) for kind, share in _STALLS.findall(self._tree.text(path) or "")
+        }
+        if stalls:
+            note = ", ".join(f"{kind} {share:g}%" for kind, share in stalls.items())
+            self._details.append(SensorDetail(f"{name} stalls", True, f"{note} over 10 s"))
+        if stalls.get("full", 0) >= _STALL_PERCENT:
+            return MemoryPressure.CRITICAL
+        if stalls.get("some", 0) >= _STALL_PERCENT:
+            return MemoryPressure.WARNING
+        return MemoryPressure.NORMAL

@@ -1,0 +1,73 @@
+"""The `thermogate` command. One module for each command; parsing and printing only."""
+
+import importlib
+import signal
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from thermogate.cli.common import ExitStatus, printable
+from thermogate.contracts.errors import (
+    ConfigurationError,
+    ContractError,
+    HeldError,
+    ThermogateError,
+)
+
+# Summaries are here so that `--help` imports no command, and so no plugin.
+_COMMANDS = {
+    "run": "Put images through the best model that this host can bear.",
+    "status": "Show the readings now, and whether work would be admitted.",
+    "plugins": "List what is installed, and whether it can serve this host.",
+    "fetch": "Download a task's models. The only command that uses the network.",
+    "qualify": "Measure the modes on this host.",
+    "plan": "Give peak memory, and the smallest tier that holds it.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"thermogate.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Unwinding is what ends the worker and leaves files whole.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            _fail("interrupted", 128 + signal.SIGINT)
+        except HeldError as error:
+            _fail(str(error), ExitStatus.HELD)
+        except (ConfigurationError, ContractError) as error:
+            _fail(str(error), ExitStatus.USAGE)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects.
+        except (ThermogateError, OSError) as error:
+            _fail(str(error), ExitStatus.FAILURE)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"thermogate: {printable(message)}", err=True)
+    sys.exit(status)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="thermogate")
+def main() -> None:
+    """Keep a local model inside its device's heat, memory and time limits.
+
+    Exit status: 0 all released, 1 failure, 2 bad usage or configuration, 3 some input was held or
+    refused.
+    """
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -1,0 +1,48 @@
+import sys
+
+import click
+
+from thermogate.cli.common import ExitStatus, json_option, print_json, printable, task_option
+from thermogate.cli.progress import Display
+from thermogate.contracts.errors import ConfigurationError
+from thermogate.engine.candidates import Candidate, find_candidates
+from thermogate.engine.events import Event
+from thermogate.engine.task import as_task
+from thermogate.registry.discovery import Registry
+
+
+@click.command("fetch")
+@task_option
+@json_option
+def command(task_file: str | None, as_json: bool) -> None:
+    """Download and prepare the task's models. Those already here are left as they are."""
+    task = as_task(task_file)
+    failed = False
+    with Display() as display:
+        for candidate in find_candidates(task, Registry(task.plugins), display):
+            state, why = _fetch(candidate, display)
+            failed |= why is not None
+            with display.paused():
+                if as_json:
+                    print_json({"mode": candidate.name, "state": state, "why": why})
+                else:
+                    line = f"{candidate.name}: {state}" + (f" ({why})" if why else "")
+                    click.echo(printable(line))
+    if failed:
+        sys.exit(ExitStatus.FAILURE)
+
+
+def _fetch(candidate: Candidate, display: Display) -> tuple[str, str | None]:
+    if candidate.is_fetched():
+        return "present", None
+    display(Event(f"Fetching {candidate.name}."))
+    try:
+        with display.paused():  # A downloader draws its own progress.
+            candidate.offer.fetch()
+    except ConfigurationError:
+        raise
+    except Exception as error:
+        return "failed", f"{type(error).__name__}: {' '.join(str(error).split())}"
+    if not candidate.is_fetched():
+        return "failed", "some of the model's files are still missing"
+    return "fetched", None

@@ -1,0 +1,33 @@
+import click
+import msgspec
+
+from thermogate.cli.common import json_option, print_json, task_option
+from thermogate.engine.inventory import take_inventory
+from thermogate.engine.task import as_task
+
+
+@click.command("plugins")
+@task_option
+@json_option
+def command(task_file: str | None, as_json: bool) -> None:
+    """List each installed plugin's offers, their owner, and whether they can serve this host."""
+    items = take_inventory(as_task(task_file))
+    if as_json:
+        for item in items:
+            print_json(msgspec.structs.asdict(item))
+        return
+    from thermogate.cli.tables import print_table
+
+    print_table(
+        ("Kind", "Plugin", "Offer", "Package", "State"),
+        (
+            (
+                item.kind.removesuffix("s"),
+                item.plugin,
+                item.offer or "",
+                item.owner,
+                f"{item.state}: {item.why}" if item.why else item.state,
+            )
+            for item in items
+        ),
+    )

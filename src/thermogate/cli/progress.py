@@ -1,0 +1,75 @@
+"""Messages and progress, on standard error."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Iterator
+from typing import Self
+
+import click
+
+from thermogate.cli.common import printable
+from thermogate.engine.events import Event
+
+
+class Display:
+    """An observer for the engine. A terminal gets one live line; a log gets each change once."""
+
+    def __init__(self) -> None:
+        self._count = ""
+        self._last_logged = ""
+        self._live = None
+        if sys.stderr.isatty():
+            from rich import progress
+            from rich.console import Console
+            from rich.table import Column
+
+            self._live = progress.Progress(
+                progress.SpinnerColumn(),
+                progress.TimeElapsedColumn(),
+                progress.TextColumn("{task.description}", markup=False, table_column=Column()),
+                console=Console(stderr=True),
+                transient=True,
+                refresh_per_second=4,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._line = self._live.add_task("Starting", total=None)
+
+    def __call__(self, event: Event) -> None:
+        message = printable(event.message)
+        if not event.passing:
+            with self.paused():
+                click.echo(message, err=True)
+        elif self._live:
+            self._live.update(self._line, description=self._count + message)
+        else:
+            # A wait repeats itself four times a second, with only its figures changing.
+            gist = re.sub(r"\(.*\)", "", message)
+            if gist != self._last_logged:
+                click.echo(message, err=True)
+            self._last_logged = gist
+
+    def count(self, done: int, total: int | None) -> None:
+        """Show how far a batch has come."""
+        self._count = f"{done:,} done. " if total is None else f"{done:,} of {total:,} done. "
+        if self._live:
+            self._live.update(self._line, description=self._count)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take the live line away while something else is printed."""
+        if self._live:
+            self._live.stop()
+        yield
+        if self._live:
+            self._live.start()
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()

@@ -1,0 +1,86 @@
+import sys
+import threading
+from typing import Any
+
+import click
+
+from thermogate.cli.common import (
+    ExitStatus,
+    json_option,
+    print_json,
+    task_option,
+    unmonitored_option,
+)
+from thermogate.cli.progress import Display
+from thermogate.cli.tables import print_table
+from thermogate.contracts.errors import HeldError
+from thermogate.contracts.plugins import Host
+from thermogate.contracts.sizes import format_bytes
+from thermogate.engine.candidates import runnable_candidates
+from thermogate.engine.clock import boot_clock
+from thermogate.engine.ladder import Qualifier, Rung
+from thermogate.engine.sensors import SensorSet
+from thermogate.engine.task import as_task
+from thermogate.registry.discovery import Registry
+
+
+@click.command("qualify")
+@task_option
+@unmonitored_option
+@json_option
+def command(task_file: str | None, allow_unmonitored_heat: bool, as_json: bool) -> None:
+    """Measure each of the task's modes afresh, and keep the records."""
+    task = as_task(task_file)
+    registry = Registry(task.plugins)
+    lines: list[dict[str, Any]] = []
+    with Display() as display, SensorSet(task, registry, Host(boot_clock)) as sensors:
+        sensors.require_fit_for_work(allow_unmonitored_heat or task.allow_unmonitored_heat)
+        qualifier = Qualifier(task, sensors, display, threading.Event())
+        for candidate in runnable_candidates(task, registry, display):
+            lines.append({"mode": candidate.name} | _fields(qualifier.qualify(candidate)))
+            if as_json:
+                with display.paused():
+                    print_json(lines[-1])
+
+    qualified = [line for line in lines if line["qualified"]]
+    if not as_json:
+        headings = ("Mode", ">Slowest call", ">Load", ">Peak", ">Per call", "Heat", "Result")
+        print_table(headings, map(_row, lines))
+    if qualified:
+        budget = task.budget.settle(max(line["slowest_ms"] for line in qualified))
+        click.echo(f"Latency budget: {budget.max_latency_ms / 1000:.3g} s.", err=True)
+    if len(qualified) < len(lines):
+        sys.exit(ExitStatus.HELD)
+
+
+def _fields(outcome: Rung | HeldError) -> dict[str, Any]:
+    if isinstance(outcome, HeldError):
+        return {"qualified": False, "why": str(outcome)}
+    record = outcome.record
+    return {
+        "qualified": True,
+        "why": None,
+        "slowest_ms": record.slowest_ms,
+        "load_ms": record.load_ms,
+        "peak_bytes": record.peak_bytes,
+        "resident_bytes": record.resident_bytes,
+        "required_available_bytes": record.call_need_bytes,
+        "thermal": record.worst_thermal or "unmonitored",
+        "max_thermal": str(outcome.mode.max_thermal),
+        "synthetic": record.synthetic,
+        "qualification_digest": record.digest,
+    }
+
+
+def _row(line: dict[str, Any]) -> tuple[str, ...]:
+    if not line["qualified"]:
+        return line["mode"], "", "", "", "", "", f"not qualified: {line['why']}"
+    return (
+        line["mode"],
+        f"{line['slowest_ms'] / 1000:.1f} s",
+        f"{line['load_ms'] / 1000:.1f} s",
+        format_bytes(line["peak_bytes"]),
+        format_bytes(line["required_available_bytes"]),
+        line["thermal"],
+        "qualified (synthetic)" if line["synthetic"] else "qualified",
+    )

@@ -1,0 +1,130 @@
+import contextlib
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+import msgspec
+
+from thermogate.cli.common import (
+    json_option,
+    print_json,
+    printable,
+    task_option,
+    unmonitored_option,
+)
+from thermogate.contracts.plugins import Host, SensorDetail
+from thermogate.contracts.sizes import format_bytes
+from thermogate.engine.clock import boot_clock
+from thermogate.engine.sensors import SensorSet
+from thermogate.engine.status import Status, capture, read_status
+from thermogate.engine.task import as_task
+from thermogate.registry.discovery import Registry
+
+if TYPE_CHECKING:
+    from rich.console import Group
+
+_WATCH_EVERY_S = 1
+
+
+@click.command("status")
+@click.option(
+    "--root",
+    default="/",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Read DIR/sys and DIR/proc in place of the host's.",
+)
+@click.option("--watch", is_flag=True, help="Read again every second, until Ctrl-C.")
+@click.option(
+    "--capture",
+    "capture_dir",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Save the files that --root needs, with no host name or serial number.",
+)
+@task_option
+@unmonitored_option
+@json_option
+def command(
+    root: Path,
+    watch: bool,
+    capture_dir: Path | None,
+    task_file: str | None,
+    allow_unmonitored_heat: bool,
+    as_json: bool,
+) -> None:
+    """Show each sensor, used or ignored and why, and whether work would be admitted now."""
+    task = as_task(task_file)
+    unmonitored = allow_unmonitored_heat or task.allow_unmonitored_heat
+    with SensorSet(task, Registry(task.plugins), Host(boot_clock, root)) as sensors:
+        status = read_status(sensors, unmonitored)
+        if capture_dir:
+            count = capture(sensors, capture_dir)
+            click.echo(f"Saved {count} files in {printable(str(capture_dir))}.", err=True)
+        if not watch:
+            _print(status, as_json)
+            return
+        with contextlib.suppress(KeyboardInterrupt):
+            _watch(lambda: read_status(sensors, unmonitored), as_json)
+
+
+def _watch(read: Callable[[], Status], as_json: bool) -> NoReturn:
+    if as_json or not sys.stdout.isatty():
+        while True:
+            _print(read(), as_json)
+            time.sleep(_WATCH_EVERY_S)
+    from rich.live import Live
+
+    with Live(auto_refresh=False) as live:
+        while True:
+            live.update(_render(read()), refresh=True)
+            time.sleep(_WATCH_EVERY_S)
+
+
+def _print(status: Status, as_json: bool) -> None:
+    if as_json:
+        print_json(msgspec.to_builtins(status))
+    else:
+        from thermogate.cli.tables import stdout_console
+
+        stdout_console().print(_render(status))
+
+
+def _render(status: Status) -> "Group":
+    from rich.console import Group
+    from rich.text import Text
+
+    from thermogate.cli.tables import make_table
+
+    heat = status.thermal or ("unknown" if status.heat_monitored else "unmonitored")
+    if status.headroom_c is not None:
+        side = "under" if status.headroom_c > 0 else "over"
+        heat += f", {abs(status.headroom_c):.1f} C {side} the limit"
+    memory = "unknown"
+    if status.memory_pressure and status.available_bytes is not None:
+        memory = f"{status.memory_pressure}, {format_bytes(status.available_bytes)} available"
+    verdict = "admitted, for a mode that fits in the available memory"
+    if not status.admitted:
+        verdict = f"held, as {status.why}"
+    synthetic = " (synthetic)" if status.synthetic else ""
+    return Group(
+        Text.assemble(("Heat    ", "bold"), heat + synthetic),
+        Text.assemble(("Memory  ", "bold"), memory + synthetic),
+        Text.assemble(
+            ("Work    ", "bold"), (printable(verdict), "green" if status.admitted else "yellow")
+        ),
+        Text(),
+        make_table(("Sensor", ">Reading", ">Limit", "Note"), map(_row, status.sensors)),
+    )
+
+
+def _row(detail: SensorDetail) -> tuple[str, ...]:
+    reading = "" if detail.used else "ignored"
+    if detail.temperature_c is not None:
+        reading = f"{detail.temperature_c:.1f} C"
+    elif detail.available_bytes is not None:
+        reading = format_bytes(detail.available_bytes)
+    return detail.name, reading, f"{detail.limit_c:g} C" if detail.limit_c else "", detail.note

@@ -1,0 +1,1 @@
+"""Frozen records and protocols that hosts and plugins exchange, and the errors."""

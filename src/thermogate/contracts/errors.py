@@ -1,0 +1,35 @@
+"""Errors, split by who is at fault. None of them repeats an image, a prompt or an output."""
+
+from thermogate.contracts.reasons import GateReason
+
+
+class ThermogateError(Exception):
+    """Base of every error that thermogate raises on purpose."""
+
+
+class ContractError(ThermogateError, ValueError):
+    """The caller passed a value that a record or function doesn't allow."""
+
+
+class VLMResourcePlannerError(ContractError):
+    """The caller passed the planner a value that it doesn't allow."""
+
+
+class ConfigurationError(ThermogateError):
+    """The task, the command or the installation must change before anything can run."""
+
+
+class PluginError(ThermogateError):
+    """A plugin that the run needs is broken."""
+
+
+class InvalidInputError(ThermogateError):
+    """An input is not a usable image, or lies beyond what was qualified."""
+
+
+class HeldError(ThermogateError):
+    """No mode could be qualified, so there is no gate to give a hold as an outcome."""
+
+    def __init__(self, reason: GateReason, why: str) -> None:
+        super().__init__(why)
+        self.reason = reason

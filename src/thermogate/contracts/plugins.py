@@ -1,0 +1,114 @@
+"""What plugins offer. Hooks run once to collect these; each request then goes straight to them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from thermogate.contracts.modes import Modality, ModalityCapability
+from thermogate.contracts.readings import PlatformObservation
+from thermogate.contracts.runtime import LocalProviderMetadata
+from thermogate.contracts.sizes import PreprocessingPlan
+from thermogate.contracts.vision import VLMProvider
+
+
+class Host(Struct, frozen=True):
+    """What a sensor is given: the clock to stamp with, and where `sys` and `proc` are."""
+
+    clock: Callable[[], float]
+    root: Path = Path("/")
+
+    def why_not_live(self) -> str | None:
+        """For `unavailable`, in a sensor that asks the running system and so has no root."""
+        return None if self.root == Path("/") else "it can't read a captured tree"
+
+
+class SensorDetail(Struct, frozen=True):
+    """One thing that a sensor reads or ignores, as `status` shows it."""
+
+    name: str
+    used: bool
+    note: str = ""
+    """Where its limit came from, why it was ignored, or why it could not be read."""
+    temperature_c: float | None = None
+    limit_c: float | None = None
+    available_bytes: int | None = None
+
+
+class Offer:
+    """Something that a plugin offers. Making one is cheap and loads no model runtime."""
+
+    name: str
+    synthetic: bool = False
+    """A synthetic offer is used only when a task names its plugin, and results say so."""
+
+    def unavailable(self) -> str | None:
+        """Why this can't serve this host; `None` if it can."""
+        return None
+
+
+class Sensor(Offer, ABC):
+    """A source of readings. What it says it measures, it must report, or work is held."""
+
+    measures_heat: bool = True
+    measures_memory: bool = False
+
+    @abstractmethod
+    def observe(self) -> PlatformObservation:
+        """Read now, and stamp with the host's clock. What can't be read is `None`."""
+
+    def details(self) -> Sequence[SensorDetail]:
+        """What lies behind the latest reading."""
+        return ()
+
+    def capture(self) -> Mapping[str, str]:
+        """The files that give this reading under another root: their paths and their text."""
+        return {}
+
+    def subscribe(self, notify: Callable[[PlatformObservation], None]) -> None:
+        """Call `notify`, from any thread, when the platform itself announces a change."""
+
+    def close(self) -> None:
+        """Give back whatever was opened or subscribed to."""
+
+
+class ProviderOffer(Offer, ABC):
+    """One mode: a model with its settings. Only `load` runs in the worker."""
+
+    rank: int = 100
+    """Lower is better. It orders the ladder when the task doesn't."""
+    runtime_version: str = ""
+    """A qualification record goes stale when this changes."""
+    capabilities: Sequence[ModalityCapability] = (ModalityCapability(Modality.IMAGE),)
+
+    @abstractmethod
+    def metadata(self) -> LocalProviderMetadata:
+        """The digests that the loaded provider will declare."""
+
+    @abstractmethod
+    def load(self) -> VLMProvider:
+        """Import the runtime and load the model, without the network.
+
+        The provider may also have `rehearse(request)`: like `infer`, but it doesn't stop before
+        the prompt's token cap. Qualification and warming call that where it exists.
+        """
+
+    def is_fetched(self) -> bool:
+        """Whether the model's files are on this host."""
+        return True
+
+    def fetch(self) -> None:
+        """Download and prepare the model. The one method that may use the network."""
+
+    def geometry(self, width: int, height: int) -> PreprocessingPlan:
+        """The pixels and tiles that the model really gets for an image of this size."""
+        return PreprocessingPlan(width, height, tile_size=512)
+
+    def weight_bytes(self) -> int:
+        """The size of the weights once loaded; 0 if unknown."""
+        return 0
+
+    def least_bytes(self) -> int:
+        """The least that a worker could run this in. With less available, it isn't even tried."""
+        return self.weight_bytes()

@@ -1,0 +1,84 @@
+"""What a sensor reports, and the thresholds that every sensor shares."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from thermogate.contracts.checks import check_finite, check_type, check_whole
+
+FAIR_WITHIN_C = 10
+_CRITICAL_WITHIN_C = 5
+_MAX_RESERVE_BYTES = 128 * 2**20
+
+
+class _Severity(IntEnum):
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+
+class ThermalState(_Severity):
+    """How hot the device is, in order of severity."""
+
+    NOMINAL = 0
+    FAIR = 1
+    SERIOUS = 2
+    CRITICAL = 3
+
+
+class MemoryPressure(_Severity):
+    """How short of memory the device is, in order of severity."""
+
+    NORMAL = 0
+    WARNING = 1
+    CRITICAL = 2
+
+
+class PlatformObservation(Struct, frozen=True):
+    """One reading. `None` means unknown, which is never taken as good."""
+
+    observed_at: float
+    """When it was read, in seconds on the gate's clock."""
+    thermal: ThermalState | None = None
+    memory_pressure: MemoryPressure | None = None
+    available_bytes: int | None = None
+    """What may still be allocated, beyond what is resident."""
+    headroom_c: float | None = None
+    """Degrees left before throttling; negative once past it."""
+
+    def __post_init__(self) -> None:
+        check_finite("observed_at", self.observed_at)
+        if self.thermal is not None:
+            check_type("thermal", self.thermal, ThermalState)
+        if self.memory_pressure is not None:
+            check_type("memory_pressure", self.memory_pressure, MemoryPressure)
+        if self.available_bytes is not None:
+            check_whole("available_bytes", self.available_bytes, 0)
+        if self.headroom_c is not None:
+            check_finite("headroom_c", self.headroom_c)
+
+
+def judge_heat(
+    temperature_c: float, limit_c: float, critical_c: float | None = None
+) -> ThermalState:
+    """The state of a die that throttles at `limit_c` and shuts down at `critical_c`."""
+    if critical_c is not None and temperature_c >= critical_c - _CRITICAL_WITHIN_C:
+        return ThermalState.CRITICAL
+    if temperature_c >= limit_c:
+        return ThermalState.SERIOUS
+    return ThermalState.FAIR if temperature_c >= limit_c - FAIR_WITHIN_C else ThermalState.NOMINAL
+
+
+def judge_memory(headroom_bytes: int, limit_bytes: int) -> tuple[MemoryPressure, int]:
+    """The pressure on a pool of memory, and what is available in it once a reserve is kept back.
+
+    The reserve is 5% of the pool, and at most 128 MiB.
+    """
+    available = max(0, headroom_bytes - min(limit_bytes // 20, _MAX_RESERVE_BYTES))
+    if headroom_bytes <= 0 or headroom_bytes * 20 < limit_bytes:
+        return MemoryPressure.CRITICAL, available
+    if headroom_bytes * 10 < limit_bytes:
+        return MemoryPressure.WARNING, available
+    return MemoryPressure.NORMAL, available

@@ -1,0 +1,74 @@
+"""What a provider declares about itself and about a call, whatever the modality."""
+
+from enum import StrEnum
+from functools import cached_property
+
+from msgspec import Struct
+
+from thermogate.contracts.checks import (
+    check_digest,
+    check_label,
+    check_type,
+    check_whole,
+    is_finite,
+)
+from thermogate.contracts.digests import digest_of
+from thermogate.contracts.errors import ContractError
+
+
+class RuntimeBackend(StrEnum):
+    """Well-known backends. A plugin may name another with a plain string."""
+
+    SYNTHETIC = "synthetic"
+    TORCH = "torch"
+    ONNX = "onnx"
+    MLX = "mlx"
+    COREML = "coreml"
+
+
+class LocalProviderMetadata(Struct, frozen=True, dict=True):
+    """Which model a provider runs, and how it prepares inputs for it."""
+
+    backend: str
+    model_digest: str
+    preprocessing_digest: str
+    requires_network: bool = False
+
+    def __post_init__(self) -> None:
+        check_label("backend", self.backend)
+        check_digest("model_digest", self.model_digest)
+        check_digest("preprocessing_digest", self.preprocessing_digest)
+        check_type("requires_network", self.requires_network, bool)
+
+    @cached_property
+    def _adapter_digest(self) -> str:
+        return digest_of("adapter", str(self.backend), self.model_digest, self.preprocessing_digest)
+
+
+def vlm_adapter_digest(metadata: LocalProviderMetadata) -> str:
+    """The digest of a provider's backend, model and preprocessing."""
+    check_type("metadata", metadata, LocalProviderMetadata)
+    return metadata._adapter_digest
+
+
+def is_local_adapter(metadata: object, adapter_digest: str) -> bool:
+    """Whether this declares the given adapter, and no use of the network."""
+    return (
+        isinstance(metadata, LocalProviderMetadata)
+        and not metadata.requires_network
+        and metadata._adapter_digest == adapter_digest
+    )
+
+
+class RuntimeMetadata(Struct, frozen=True):
+    """A provider's own account of a call. The gate times calls itself."""
+
+    provider: LocalProviderMetadata
+    duration_ms: float
+    output_tokens: int
+
+    def __post_init__(self) -> None:
+        check_type("provider", self.provider, LocalProviderMetadata)
+        if not is_finite(self.duration_ms) or self.duration_ms < 0:
+            raise ContractError("duration_ms must be a finite number, 0 or more")
+        check_whole("output_tokens", self.output_tokens, 0)

@@ -1,0 +1,110 @@
+"""Turning what a person typed into checked records, with errors that say what is allowed."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from thermogate.contracts.errors import ConfigurationError
+
+_T = TypeVar("_T")
+
+
+class Options(msgspec.Struct, frozen=True):
+    """A plugin's `options` table, from one entry of a task file."""
+
+    values: Mapping[str, Any] = {}
+    base_dir: str = "."
+    """The folder that relative paths start from: the task file's."""
+    key: str = "options"
+    source: str = "the task"
+
+    def read(self, kind: type[_T]) -> _T:
+        """The table as a `msgspec.Struct`. Declare it with `forbid_unknown_fields=True`."""
+        return read_settings(self.values, kind, self.source, self.key)
+
+    def path(self, typed: str) -> Path:
+        """A path as typed in the task file, made absolute."""
+        return Path(self.base_dir, Path(typed).expanduser()).absolute()
+
+
+def read_settings(values: object, kind: type[_T], source: str, key: str = "") -> _T:
+    """Check `values` against `kind`. A number in quotes counts as that number."""
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ConfigurationError(f"{_explain(error, kind, key)} ({source})") from None
+
+
+def _explain(error: msgspec.ValidationError, kind: type, key: str) -> str:
+    problem, _, path = str(error).removesuffix("`").partition(" - at `$")
+    expected = inspect.type_info(kind)
+    for step in re.findall(r"\w+", path):
+        expected = _descend(expected, step)
+    where = (key + path).lstrip(".")
+    prefix = f"{where}." if where else ""
+
+    if error.__cause__ is not None:  # A record's own check, whose message starts with the field.
+        return f"{prefix}{problem}"
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        allowed = list(_fields(expected))
+        nested = [
+            f"{name}.{inner}"
+            for name, field in _fields(expected).items()
+            for inner in _fields(field)
+        ]
+        moved = [name for name in nested if name.endswith(f".{unknown[1]}")]
+        close = moved or difflib.get_close_matches(unknown[1], allowed, n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        return f"{prefix}{unknown[1]} is not a key.{hint} Allowed: {', '.join(allowed) or 'none'}"
+    if missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
+        return f"{prefix}{missing[1]} is missing; give {_describe(_descend(expected, missing[1]))}"
+    return f"{where} must be {_describe(expected)}"
+
+
+def _without_none(kind: inspect.Type) -> inspect.Type:
+    if isinstance(kind, inspect.UnionType):
+        return next(each for each in kind.types if not isinstance(each, inspect.NoneType))
+    return kind
+
+
+def _fields(kind: inspect.Type) -> dict[str, inspect.Type]:
+    kind = _without_none(kind)
+    if not isinstance(kind, inspect.StructType):
+        return {}
+    return {field.encode_name: field.type for field in kind.fields}
+
+
+def _descend(kind: inspect.Type, step: str) -> inspect.Type:
+    kind = _without_none(kind)
+    if isinstance(kind, inspect.CollectionType):
+        return kind.item_type
+    return _fields(kind).get(step, kind)
+
+
+def _describe(kind: inspect.Type) -> str:
+    match kind := _without_none(kind):
+        case inspect.BoolType():
+            return "true or false"
+        case inspect.IntType() | inspect.FloatType():
+            noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
+            bounds = (("above", kind.gt), ("at least", kind.ge), ("at most", kind.le))
+            limits = [f"{words} {bound:,}" for words, bound in bounds if bound is not None]
+            return ", ".join([noun, *limits])
+        case inspect.StrType():
+            return "text in quotes" + (", not empty" if kind.min_length else "")
+        case inspect.LiteralType():
+            return "one of: " + ", ".join(map(str, kind.values))
+        case inspect.CollectionType():
+            most = f" of at most {kind.max_length}" if kind.max_length else ""
+            if _fields(kind.item_type):
+                return f"a list{most}, with [[double brackets]] round each entry's heading"
+            return f"a list{most} in [brackets], each item {_describe(kind.item_type)}"
+        case inspect.StructType():
+            return f"a table with the keys: {', '.join(_fields(kind))}"
+        case _:
+            return "a table" if isinstance(kind, inspect.DictType) else "of another type"

@@ -1,0 +1,88 @@
+"""The sizes that plugins tell the planner: a device's memory, and an image's tiles."""
+
+import re
+
+from msgspec import Struct
+
+from thermogate.contracts.checks import MAX_MEMORY_BYTES, check_label, check_whole, freeze_items
+from thermogate.contracts.errors import VLMResourcePlannerError
+
+_TIER_NAME = re.compile(r"[a-z][a-z0-9]*([._-][a-z0-9]+)*")
+
+
+def check_size(field: str, value: object, low: int, high: int = MAX_MEMORY_BYTES) -> None:
+    check_whole(field, value, low, high, VLMResourcePlannerError)
+
+
+def format_bytes(count: int) -> str:
+    """A size for people to read."""
+    return f"{count / 2**30:,.1f} GiB" if count >= 10 * 2**30 else f"{count / 2**20:,.0f} MiB"
+
+
+class DeviceTier(Struct, frozen=True):
+    """A class of device. Its name appears in reports: never name one after a patient or a site."""
+
+    name: str
+    memory_budget_bytes: int
+    reserved_bytes: int = 0
+
+    def __post_init__(self) -> None:
+        name = self.name
+        if not isinstance(name, str) or len(name) > 64 or not _TIER_NAME.fullmatch(name):
+            raise VLMResourcePlannerError(
+                f"name must be at most 64 characters and match {_TIER_NAME.pattern}"
+            )
+        check_size("memory_budget_bytes", self.memory_budget_bytes, 1)
+        check_size("reserved_bytes", self.reserved_bytes, 0, self.memory_budget_bytes - 1)
+
+    @property
+    def available_bytes(self) -> int:
+        return self.memory_budget_bytes - self.reserved_bytes
+
+
+VLM_TIER_MOBILE_V1 = DeviceTier("mobile.v1", 6 * 2**30, 2**30)
+VLM_TIER_DESKTOP_V1 = DeviceTier("desktop.v1", 32 * 2**30, 4 * 2**30)
+
+
+class TierCatalog(Struct, frozen=True):
+    """A named set of tiers, as a catalog plugin offers it."""
+
+    name: str
+    tiers: tuple[DeviceTier, ...]
+
+    def __post_init__(self) -> None:
+        check_label("name", self.name)
+        freeze_items(self, "tiers", DeviceTier)
+
+
+class PreprocessingPlan(Struct, frozen=True):
+    """The pixels and tiles that a model is given."""
+
+    width: int
+    height: int
+    tile_size: int
+    tile_overlap: int = 0
+    frames: int = 1
+
+    def __post_init__(self) -> None:
+        check_size("width", self.width, 1)
+        check_size("height", self.height, 1)
+        check_size("tile_size", self.tile_size, 1)
+        check_size("tile_overlap", self.tile_overlap, 0, self.tile_size - 1)
+        check_size("frames", self.frames, 1)
+
+    @property
+    def stride(self) -> int:
+        return self.tile_size - self.tile_overlap
+
+    @property
+    def tiles_x(self) -> int:
+        return -(-self.width // self.stride)
+
+    @property
+    def tiles_y(self) -> int:
+        return -(-self.height // self.stride)
+
+    @property
+    def tile_count(self) -> int:
+        return self.tiles_x * self.tiles_y

@@ -1,0 +1,183 @@
+"""The request and result of an image call. No repr here shows pixels, a prompt or an output."""
+
+import hashlib
+import re
+from functools import cached_property
+from typing import Protocol
+
+from msgspec import Struct
+
+from thermogate.contracts.checks import (
+    check_digest,
+    check_type,
+    check_whole,
+    freeze_items,
+    utf8_size,
+)
+from thermogate.contracts.digests import digest_of
+from thermogate.contracts.errors import ContractError
+from thermogate.contracts.runtime import LocalProviderMetadata, RuntimeMetadata, is_local_adapter
+
+MAX_IMAGE_BYTES = 32 * 2**20
+MAX_IMAGE_PIXELS = 100_000_000
+MAX_TEXT_BYTES = 2**20
+MAX_OUTPUT_TOKENS = 2**16
+MAX_REGIONS = 256
+
+_MEDIA_TYPE = re.compile(r"image/[a-z0-9][a-z0-9.+-]{0,62}")
+
+
+class _Private(Struct, frozen=True):
+    """A record that holds content, and so shows pretty-printers only its `repr`."""
+
+    __rich_repr__ = None  # type: ignore[assignment]
+
+
+class ImageInput(_Private, frozen=True):
+    """An encoded image and its declared size. The record does not decode it."""
+
+    data: bytes
+    media_type: str
+    width: int
+    height: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, bytes) or not 0 < len(self.data) <= MAX_IMAGE_BYTES:
+            raise ContractError("data must be bytes, from 1 byte to 32 MiB")
+        if not isinstance(self.media_type, str) or not _MEDIA_TYPE.fullmatch(self.media_type):
+            raise ContractError("media_type must be an image type, such as image/png")
+        check_whole("width", self.width, 1, MAX_IMAGE_PIXELS)
+        check_whole("height", self.height, 1, MAX_IMAGE_PIXELS)
+        if self.width * self.height > MAX_IMAGE_PIXELS:
+            raise ContractError(f"width x height must be at most {MAX_IMAGE_PIXELS:,} pixels")
+
+    def __repr__(self) -> str:
+        return f"ImageInput({self.media_type}, {self.width}x{self.height})"
+
+
+class ImageRegion(Struct, frozen=True):
+    """A rectangle of the image, in pixels from its top left corner."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+    def __post_init__(self) -> None:
+        check_whole("x", self.x, 0, MAX_IMAGE_PIXELS)
+        check_whole("y", self.y, 0, MAX_IMAGE_PIXELS)
+        check_whole("width", self.width, 1, MAX_IMAGE_PIXELS)
+        check_whole("height", self.height, 1, MAX_IMAGE_PIXELS)
+
+
+class Prompt(_Private, frozen=True):
+    """What to ask, and how long the answer may be."""
+
+    text: str
+    max_output_tokens: int = 512
+    max_output_bytes: int = 4096
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if utf8_size("text", self.text) > MAX_TEXT_BYTES or not self.text.strip():
+            raise ContractError("text must not be blank, and at most 1 MiB")
+        check_whole("max_output_tokens", self.max_output_tokens, 1, MAX_OUTPUT_TOKENS)
+        check_whole("max_output_bytes", self.max_output_bytes, 1, MAX_TEXT_BYTES)
+        check_whole("seed", self.seed, 0)
+
+    def __repr__(self) -> str:
+        return (
+            f"Prompt(max_output_tokens={self.max_output_tokens}, "
+            f"max_output_bytes={self.max_output_bytes}, seed={self.seed})"
+        )
+
+
+class VLMRequest(_Private, frozen=True, dict=True):
+    """An image, a prompt, and optionally the regions that the prompt is about."""
+
+    image: ImageInput
+    prompt: Prompt
+    regions: tuple[ImageRegion, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_type("image", self.image, ImageInput)
+        check_type("prompt", self.prompt, Prompt)
+        if len(freeze_items(self, "regions", ImageRegion)) > MAX_REGIONS:
+            raise ContractError(f"regions must number at most {MAX_REGIONS}")
+        for region in self.regions:
+            right, bottom = region.x + region.width, region.y + region.height
+            if right > self.image.width or bottom > self.image.height:
+                raise ContractError("regions must lie inside the image")
+
+    @cached_property
+    def digest(self) -> str:
+        """Covers the image, the prompt and the regions. Computed once."""
+        image = self.image
+        pixels = hashlib.sha256(image.data).hexdigest()
+        return digest_of(
+            pixels, image.media_type, image.width, image.height, self.prompt, self.regions
+        )
+
+
+class RegionEvidence(Struct, frozen=True):
+    """Says that `text[start:end]` of a result is about one of the request's regions."""
+
+    region_index: int
+    start: int
+    end: int
+
+    def __post_init__(self) -> None:
+        check_whole("region_index", self.region_index, 0, MAX_REGIONS - 1)
+        check_whole("start", self.start, 0, MAX_TEXT_BYTES)
+        check_whole("end", self.end, self.start + 1, MAX_TEXT_BYTES)
+
+
+class VLMResult(_Private, frozen=True):
+    """A model's answer: a draft for a person to review, never a diagnosis."""
+
+    request_digest: str
+    runtime: RuntimeMetadata
+    text: str
+    evidence: tuple[RegionEvidence, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_digest("request_digest", self.request_digest)
+        check_type("runtime", self.runtime, RuntimeMetadata)
+        if utf8_size("text", self.text) > MAX_TEXT_BYTES:
+            raise ContractError("text must be at most 1 MiB")
+        if any(
+            item.end > len(self.text) for item in freeze_items(self, "evidence", RegionEvidence)
+        ):
+            raise ContractError("evidence must lie inside the text")
+
+    def __repr__(self) -> str:
+        return f"VLMResult(output_tokens={self.runtime.output_tokens})"
+
+
+class VLMProvider(Protocol):
+    """A loaded model. It is trusted code, not sandboxed."""
+
+    @property
+    def metadata(self) -> LocalProviderMetadata: ...
+
+    def infer(self, request: VLMRequest) -> VLMResult: ...
+
+
+def answers(result: object, request: VLMRequest, adapter_digest: str) -> bool:
+    """Whether this is the given adapter's answer to this request, within the prompt's caps."""
+    return (
+        isinstance(result, VLMResult)
+        and result.request_digest == request.digest
+        and is_local_adapter(result.runtime.provider, adapter_digest)
+        and result.runtime.output_tokens <= request.prompt.max_output_tokens
+        and len(result.text.encode()) <= request.prompt.max_output_bytes
+        and all(item.region_index < len(request.regions) for item in result.evidence)
+    )
+
+
+def infer_as(provider: VLMProvider, request: VLMRequest, adapter_digest: str) -> VLMResult | None:
+    """Call a provider that is the given adapter both before and after; `None` if it isn't."""
+    if not is_local_adapter(provider.metadata, adapter_digest):
+        return None
+    result = provider.infer(request)
+    return result if is_local_adapter(provider.metadata, adapter_digest) else None

@@ -1,0 +1,1 @@
+"""From installed plugins to released results: task, qualification, ladder, worker, runner."""

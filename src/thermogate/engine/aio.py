@@ -1,0 +1,98 @@
+"""The engine for asyncio programs: the same engine, on a thread of its own."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+
+from thermogate.contracts.errors import ContractError
+from thermogate.engine.clock import boot_clock
+from thermogate.engine.events import Observer, log_event
+from thermogate.engine.images import ImageSource
+from thermogate.engine.result import Result
+from thermogate.engine.runner import Engine
+from thermogate.engine.task import TaskSource
+
+_T = TypeVar("_T")
+
+
+class AsyncEngine:
+    """Use with `async with`. Calls take turns, and never block the event loop.
+
+    Cancelling a call that hasn't started drops it. One in flight runs on, and its result is
+    discarded, which costs less than loading the model again.
+    """
+
+    def __init__(
+        self,
+        task: TaskSource = None,
+        *,
+        allow_unmonitored_heat: bool = False,
+        observer: Observer = log_event,
+        clock: Callable[[], float] = boot_clock,
+    ) -> None:
+        self.clock = clock
+        self._stop = threading.Event()
+        self._make = functools.partial(
+            Engine,
+            task,
+            allow_unmonitored_heat=allow_unmonitored_heat,
+            observer=observer,
+            clock=clock,
+            stop=self._stop,
+        )
+        self._engine: Engine | None = None
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="thermogate")
+
+    @property
+    def engine(self) -> Engine:
+        """The plain engine, for its `modes`, `budget` and `to_json()`."""
+        if self._engine is None:
+            raise ContractError("an AsyncEngine must be opened first, with `async with`")
+        return self._engine
+
+    async def prepare(self) -> Result | None:
+        """As `Engine.prepare`."""
+        return await self._on_thread(self.engine.prepare)
+
+    async def run(
+        self, image: ImageSource, prompt: str | None = None, *, queued_at: float | None = None
+    ) -> Result:
+        """As `Engine.run`."""
+        return await self._on_thread(lambda: self.engine.run(image, prompt, queued_at=queued_at))
+
+    async def run_batch(
+        self, images: Iterable[ImageSource], prompt: str | None = None
+    ) -> AsyncIterator[Result]:
+        """As `Engine.run_batch`."""
+        results = self.engine.run_batch(images, prompt)
+        while result := await self._on_thread(lambda: next(results, None)):
+            yield result
+
+    async def close(self) -> None:
+        """End the worker. Calls in flight or waiting give `closed`."""
+        self._stop.set()
+        await asyncio.shield(self._on_thread(self._close))
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._on_thread(self._open)
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _open(self) -> None:
+        self._engine = self._make()
+
+    def _close(self) -> None:
+        if self._engine:
+            self._engine.close()
+
+    def _on_thread(self, work: Callable[[], _T]) -> "asyncio.Future[_T]":
+        return asyncio.wrap_future(self._thread.submit(work))

@@ -1,0 +1,66 @@
+"""The state folder, writes that can't be left half done, and remembered digests of large files."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import platformdirs
+
+from thermogate.contracts.digests import digest_of
+
+_REMEMBER_FROM_BYTES = 2**20
+
+
+def state_dir() -> Path:
+    """Where records are kept: `THERMOGATE_HOME`, or the user's state directory."""
+    return Path(os.environ.get("THERMOGATE_HOME") or platformdirs.user_state_dir("thermogate"))
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole, and leaves no trace otherwise."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".tmp")
+    try:
+        with open(descriptor, "wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(descriptor)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def forget_cached_pages(path: Path) -> None:
+    """Drop a file from the page cache, where a cgroup would count it against the model."""
+    if hasattr(os, "posix_fadvise"):
+        with open(path, "rb") as stream:
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def digest_file(path: Path) -> str:
+    """A file's SHA-256. A large file is hashed again only when its inode, size or times change."""
+    stat = path.stat()
+    if stat.st_size < _REMEMBER_FROM_BYTES:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    # A program can put a file's mtime back, but not its ctime.
+    stamp = digest_of(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    memo = state_dir() / "digests" / digest_of(os.fsencode(path.resolve()))
+    with contextlib.suppress(OSError, ValueError):
+        remembered_stamp, digest = memo.read_text().split()
+        if remembered_stamp == stamp and len(digest) == len(stamp):
+            return digest
+    with open(path, "rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    forget_cached_pages(path)
+    # Without a writable state folder, this costs only time.
+    with contextlib.suppress(OSError), replacing(memo) as draft:
+        draft.write(f"{stamp} {digest}".encode())
+    return digest

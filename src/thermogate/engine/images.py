@@ -1,0 +1,237 @@
+"""From a file as people have it to the upright 8-bit RGB pixels that every provider gets.
+
+An image is decoded once, here, before the gate. So no file can fail a provider, and a worker's
+memory depends on the task's `max_edge`, never on the camera.
+"""
+
+import contextlib
+import functools
+import io
+import math
+import os
+import stat
+import warnings
+from collections.abc import Iterator
+
+from msgspec import Struct
+from PIL import Image, ImageFile, ImageStat, UnidentifiedImageError
+
+from thermogate.contracts.errors import InvalidInputError
+from thermogate.contracts.vision import ImageInput
+from thermogate.engine.task import Limits
+
+ImageSource = str | os.PathLike[str] | bytes
+
+# Never EPS or its kin, which Pillow hands to another program.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF", "PPM", "JPEG2000")
+_FORMAT_NAMES = "JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF, HEIC, PNM or JPEG 2000"
+# Bytes for each pixel while decoding. Pillow keeps 4; these formats' libraries keep copies too.
+_DECODER_BYTES = {"WEBP": 16, "AVIF": 12, "HEIF": 12, "JPEG2000": 16}
+# JPEG decodes at 1/2, 1/4 or 1/8 size almost free: worth it down to this share of `max_edge`.
+_DRAFT_SHARE = 0.9
+_REDUCING_GAP = 1.5
+_TIFF_SUBFILE_TYPE, _TIFF_THUMBNAIL_OR_MASK = 254, 0b101
+_EXIF_ORIENTATION = 274
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+
+
+class Footprint(Struct, frozen=True):
+    """What an image costs: its size once prepared, and the most memory that preparing takes."""
+
+    size: tuple[int, int]
+    decode_bytes: int
+
+
+class Photo:
+    """An image whose header has been read and checked. Its pixels are not decoded yet."""
+
+    def __init__(self, source: ImageSource, limits: Limits) -> None:
+        self._limits = limits
+        data = _read(source, limits.max_file_bytes)
+        with _refusing_damage(limits):
+            self._image = image = _open(data)
+            _check_pixels(image.size, limits)
+            self.note = _check_single_picture(image)
+            held_bytes = len(data)
+            if image.info.get("progressive"):  # Its coefficients are all kept, at full size.
+                held_bytes += 2 * len(image.getbands()) * image.width * image.height
+            scale = _DRAFT_SHARE * limits.max_edge / max(image.size)
+            image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+        self.footprint = footprint_of(image.size, limits, _bytes_per_pixel(image), held_bytes)
+
+    def decode(self) -> ImageInput:
+        """The pixels, upright and no longer than `max_edge` a side, as a binary PPM."""
+        with _refusing_damage(self._limits), contextlib.closing(self._image) as opened:
+            opened.load()
+            image = _to_8_bit(opened)
+            size = _fitted_size(image.size, self._limits.max_edge)
+            if size != image.size:
+                image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=_REDUCING_GAP)
+            # Last, and not by `ImageOps.exif_transpose`, so that only the small copy is turned.
+            if turn := _TURNS.get(opened.getexif().get(_EXIF_ORIENTATION, 1)):
+                image = image.transpose(Image.Transpose[turn])
+            return encode(_flatten(image))
+
+
+def read_image(source: ImageSource, limits: Limits | None = None) -> ImageInput:
+    """A file or its bytes, as the engine gives it to a provider. Raises `InvalidInputError`."""
+    return Photo(source, limits or Limits()).decode()
+
+
+def encode(image: Image.Image) -> ImageInput:
+    """RGB pixels behind a short header: free to decode, and Pillow opens it like any file."""
+    header = b"P6\n%d %d\n255\n" % image.size
+    return ImageInput(header + image.tobytes(), "image/x-portable-pixmap", *image.size)
+
+
+def _fitted_size(size: tuple[int, int], max_edge: int) -> tuple[int, int]:
+    scale = min(1.0, max_edge / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def footprint_of(
+    size: tuple[int, int], limits: Limits, per_pixel: int = 4, held_bytes: int = 0
+) -> Footprint:
+    """For an image decoded at this size: its pixels, and the copies that shrinking makes."""
+    _check_pixels(size, limits)
+    width, height = _fitted_size(size, limits.max_edge)
+    pixels, fitted = size[0] * size[1], width * height
+    factor = max(1, int(max(size) / limits.max_edge / _REDUCING_GAP))
+    reduced = pixels // factor**2 if factor > 1 else 0
+    between_passes = width * size[1] // factor if fitted < pixels else 0
+    copies = 4 * (reduced + between_passes) + 10 * fitted
+    return Footprint((width, height), held_bytes + per_pixel * pixels + copies)
+
+
+def _check_pixels(size: tuple[int, int], limits: Limits) -> None:
+    if size[0] * size[1] > limits.max_pixels:
+        raise _too_many_pixels(limits)
+
+
+def _bytes_per_pixel(image: Image.Image) -> int:
+    converted = 0 if image.mode in ("RGB", "L") else 8
+    return _DECODER_BYTES.get(image.format or "", 4) + converted
+
+
+def _read(source: ImageSource, max_bytes: int) -> bytes:
+    if isinstance(source, bytes):
+        data = source
+    else:
+        try:
+            status = os.stat(source)
+            if not stat.S_ISREG(status.st_mode):  # Opening a pipe could block for ever.
+                raise InvalidInputError("it is not a regular file")
+            with open(source, "rb") as stream:
+                data = stream.read(min(status.st_size, max_bytes) + 1)
+        except OSError as error:
+            raise InvalidInputError(f"it can't be read: {error.strerror}") from None
+    if not data:
+        raise InvalidInputError("the file is empty")
+    if len(data) > max_bytes:
+        raise InvalidInputError(
+            f"the file is too large: over {max_bytes:,} bytes (limits.max_file_bytes)"
+        )
+    return data
+
+
+@functools.cache
+def _register_heif() -> None:
+    import pi_heif
+
+    pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+
+def _open(data: bytes) -> ImageFile.ImageFile:
+    _register_heif()
+    return Image.open(io.BytesIO(data), formats=_FORMATS)
+
+
+def _too_many_pixels(limits: Limits) -> InvalidInputError:
+    return InvalidInputError(
+        f"the image is too large: over {limits.max_pixels:,} pixels (limits.max_pixels)"
+    )
+
+
+@contextlib.contextmanager
+def _refusing_damage(limits: Limits) -> Iterator[None]:
+    """Decoders raise many types for a bad file, and some of their messages quote its bytes."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except InvalidInputError:
+        raise
+    except UnidentifiedImageError:
+        raise InvalidInputError(
+            f"it is not an image, or its header is damaged; expected {_FORMAT_NAMES}"
+        ) from None
+    except (Image.DecompressionBombError, MemoryError):
+        raise _too_many_pixels(limits) from None
+    except Exception:
+        raise InvalidInputError("the image is truncated or corrupt") from None
+
+
+def _check_single_picture(image: ImageFile.ImageFile) -> str | None:
+    """Refuse several pages or frames. Returns a note if lesser pictures are left unused."""
+    if not getattr(image, "is_animated", False):
+        return None
+    if image.format == "MPO":  # How phones attach a preview, depth map or HDR gain map to a JPEG.
+        return "the main picture was used, not the others embedded in this JPEG"
+    if image.format == "TIFF" and _rest_are_thumbnails(image):
+        return None
+    raise InvalidInputError(
+        "it has several pages or frames; save each one that you need as its own file"
+    )
+
+
+def _rest_are_thumbnails(image: ImageFile.ImageFile) -> bool:
+    for page in range(1, 32):
+        try:
+            image.seek(page)
+        except EOFError:
+            image.seek(0)
+            return True
+        if not image.getexif().get(_TIFF_SUBFILE_TYPE, 0) & _TIFF_THUMBNAIL_OR_MASK:
+            break
+    return False
+
+
+def _to_8_bit(image: Image.Image) -> Image.Image:
+    """One of L, RGB and RGBA, which can all be resampled."""
+    if image.mode.startswith(("I", "F")):
+        # Pillow would clip these at 255, which turns a 16-bit picture white.
+        deep = image.convert("F")
+        darkest, brightest = deep.getextrema()
+        assert isinstance(darkest, float)
+        assert isinstance(brightest, float)
+        black = min(darkest, 0)
+        scale = 255 / _white_level(brightest - black, image.mode)
+        return deep.point(lambda value: (value - black) * scale + 0.5).convert("L")
+    wanted = "RGBA" if image.has_transparency_data else "L" if image.mode == "L" else "RGB"
+    return image if image.mode == wanted else image.convert(wanted)
+
+
+def _white_level(brightest: float, mode: str) -> float:
+    if mode == "F" and brightest <= 1:
+        return 1
+    # Sensors and scanners put 8, 10 or 12 bits in a 16-bit file, which would look black.
+    return next((top for top in (255, 1023, 4095, 65535) if brightest <= top), brightest)
+
+
+def _flatten(image: Image.Image) -> Image.Image:
+    """RGB. What is transparent becomes white, or black if the drawing itself is white."""
+    if image.mode != "RGBA":
+        return image if image.mode == "RGB" else image.convert("RGB")
+    alpha = image.getchannel("A")
+    visible = ImageStat.Stat(image.convert("L"), alpha)
+    white_ink = visible.count[0] and visible.mean[0] > 240 and visible.stddev[0] < 10
+    page = Image.new("RGB", image.size, "black" if white_ink else "white")
+    page.paste(image, mask=alpha)
+    return page

@@ -1,0 +1,237 @@
+"""Measuring one mode on this host, in a fresh worker."""
+
+import re
+import threading
+from datetime import UTC, datetime
+from typing import Any
+
+from thermogate.contracts.digests import digest_of
+from thermogate.contracts.errors import ConfigurationError, HeldError, InvalidInputError
+from thermogate.contracts.readings import MemoryPressure, PlatformObservation, ThermalState
+from thermogate.contracts.reasons import GateReason
+from thermogate.contracts.sizes import format_bytes
+from thermogate.contracts.vision import Prompt, VLMRequest
+from thermogate.engine.candidates import Candidate
+from thermogate.engine.events import Event, Observer
+from thermogate.engine.hardware import describe_hardware
+from thermogate.engine.images import encode, read_image
+from thermogate.engine.records import Binding, Measurement, Record, RecordFile
+from thermogate.engine.samples import draw_sample
+from thermogate.engine.sensors import SensorSet
+from thermogate.engine.task import Check, Task
+from thermogate.engine.waiting import POLL_S, Wait, describe_heat, describe_shortage
+from thermogate.engine.worker.handle import Worker, WorkerEnded
+from thermogate.engine.worker.messages import Reply
+
+_SMALLEST_SAMPLE = (64, 16)
+_FILLER = "Describe this picture in detail, with its shapes, colours and any text. "
+# A device is as warm as it will get once this long passes without it gaining a degree.
+_SETTLED_S = 10
+
+
+class WaitOverError(HeldError):
+    """The host never became fit, so no other mode need be tried."""
+
+
+def load_and_warm(worker: Worker, deadline: float) -> Reply:
+    """Load a mode and make its first call, which pages the weights in and is always slow."""
+    loaded = worker.load(deadline)
+    request = VLMRequest(encode(draw_sample(size=_SMALLEST_SAMPLE)), Prompt(_FILLER, 1))
+    warmed = worker.call(request, deadline, rehearsal=True)
+    return Reply(None, None, warmed.resident_bytes, max(loaded.peak_bytes, warmed.peak_bytes))
+
+
+def record_file(task: Task, candidate: Candidate) -> RecordFile:
+    """The record of this mode for this task. The prompt's wording is not part of it."""
+    checks = [
+        (_check_request(task, index).image.data, check.expect, check.prompt)
+        for index, check in enumerate(task.checks)
+    ]
+    asked = task.limits, task.budget.latency_cap_ms, candidate.entry.options
+    binding = Binding(
+        describe_hardware(),
+        f"{candidate.metadata.backend} {candidate.offer.runtime_version}".strip(),
+        candidate.metadata.model_digest,
+        candidate.metadata.preprocessing_digest,
+        digest_of(asked, checks),
+    )
+    return RecordFile(candidate.plugin.name, candidate.offer.name, binding)
+
+
+def _check_request(task: Task, index: int) -> VLMRequest:
+    check = task.checks[index]
+    try:
+        image = read_image(task.options().path(check.image), task.limits)
+    except InvalidInputError as error:
+        raise ConfigurationError(
+            f"checks[{index}].image must be a usable image, but {error} ({task.source})"
+        ) from None
+    return VLMRequest(image, task.prompt_for(check.prompt))
+
+
+def _passes(check: Check, answer: str) -> bool:
+    """Whole words only, so that "red" is not found in "coloured"."""
+    return all(
+        re.search(rf"(?<!\w){re.escape(phrase.casefold())}(?!\w)", answer.casefold())
+        for phrase in check.expect
+    )
+
+
+class Trial:
+    """One qualification. `run` raises `HeldError` if the host's state, not the mode, stopped it."""
+
+    def __init__(
+        self,
+        task: Task,
+        candidate: Candidate,
+        sensors: SensorSet,
+        observer: Observer,
+        stop: threading.Event,
+    ) -> None:
+        self._task = task
+        self._candidate = candidate
+        self._sensors = sensors
+        self._clock = sensors.clock
+        self._observer = observer
+        self._stop = stop
+        self._least_bytes = candidate.plugin.ask(candidate.offer.least_bytes)
+        self._calls: list[Measurement] = []
+        self._resident_bytes: list[int] = []
+        self._states: list[ThermalState] = []
+
+    def run(self, binding: Binding) -> Record:
+        reading = self._wait_until_fit()
+        available = reading.available_bytes or 0
+        if self._least_bytes > available:
+            shortage = describe_shortage(reading, {"it": self._least_bytes})
+            raise HeldError(GateReason.RESOURCES, shortage)
+
+        self._progress("loading")
+        started = self._clock()
+        worker = Worker(self._candidate.address, self._sensors, self._stop)
+        try:
+            loaded = load_and_warm(worker, started + self._task.patience.max_load_s)
+            load_ms = (self._clock() - started) * 1000
+            failure = self._examine(worker)
+        except WorkerEnded as ended:
+            why = str(ended)
+            if ended.for_memory:
+                why += f" (it needs more than the {format_bytes(available)} available)"
+            raise HeldError(ended.reason, why) from None
+        finally:
+            worker.end()
+        worst: Any = str(max(self._states)) if self._states else None
+        return Record(
+            version=1,
+            mode=self._candidate.offer.name,
+            binding=binding,
+            qualified_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            load_ms=round(load_ms, 1),
+            load_peak_bytes=loaded.peak_bytes,
+            resident_bytes=min(self._resident_bytes, default=loaded.resident_bytes),
+            calls=tuple(self._calls),
+            worst_thermal=worst,
+            synthetic=self._is_synthetic,
+            failure=failure,
+        )
+
+    def _examine(self, worker: Worker) -> str | None:
+        """Make every call. Returns why the mode fails, if it does."""
+        task, edge = self._task, self._task.limits.max_edge
+        sizes = [_SMALLEST_SAMPLE, (edge, edge // 2), (edge, edge), (edge, edge)]
+        steps = len(sizes) + len(task.checks)
+        try:
+            for step, size in enumerate(sizes, start=1):
+                self._progress(f"call {step} of {steps}")
+                reading = self._rehearse(worker, size)
+            for index, check in enumerate(task.checks):
+                self._progress(f"call {len(sizes) + index + 1} of {steps}")
+                reply, _, reading = self._call(worker, _check_request(task, index))
+                if not (reply.result and _passes(check, reply.result.text)):
+                    return f"its answer to checks[{index}] lacks an expected word"
+            if self._sensors.heat_monitored and not self._is_synthetic:
+                self._warm_device(worker, sizes[-1], reading)
+        except WorkerEnded as ended:
+            cap_ms = task.budget.latency_cap_ms
+            if ended.reason is GateReason.LATENCY and cap_ms:
+                return f"a call took longer than the task's budget of {cap_ms:,g} ms"
+            raise
+        return None
+
+    def _warm_device(
+        self, worker: Worker, size: tuple[int, int], reading: PlatformObservation
+    ) -> None:
+        """Call back to back until the temperature settles or nears its limit."""
+        started = last_rise = self._clock()
+        least_headroom_c = reading.headroom_c or 0
+        while (
+            max(self._states) < ThermalState.SERIOUS
+            and self._clock() - last_rise < _SETTLED_S
+            and self._clock() - started < self._task.patience.max_warm_s
+        ):
+            self._progress(f"warming the device ({reading.thermal})")
+            try:
+                reading = self._rehearse(worker, size)
+            except WorkerEnded as ended:
+                if ended.reason is GateReason.LATENCY and self._task.budget.latency_cap_ms:
+                    return  # The states recorded so far are those under which it met the budget.
+                raise
+            if (headroom_c := reading.headroom_c or 0) <= least_headroom_c - 1:
+                least_headroom_c, last_rise = headroom_c, self._clock()
+
+    def _rehearse(self, worker: Worker, size: tuple[int, int]) -> PlatformObservation:
+        """One call with the longest prompt and answer that the task allows."""
+        length = self._task.limits.max_prompt_bytes
+        prompt = self._task.prompt_for((_FILLER * (length // len(_FILLER) + 1))[:length])
+        request = VLMRequest(encode(draw_sample(size=size)), prompt)
+        reply, latency_ms, reading = self._call(worker, request, rehearsal=True)
+        call = Measurement(*size, self._candidate.geometry(size), latency_ms, reply.peak_bytes)
+        self._calls.append(call)
+        self._resident_bytes.append(reply.resident_bytes)
+        return reading
+
+    def _call(
+        self, worker: Worker, request: VLMRequest, *, rehearsal: bool = False
+    ) -> tuple[Reply, float, PlatformObservation]:
+        cap_ms = self._task.budget.latency_cap_ms
+        allowed_s = cap_ms / 1000 if cap_ms else self._task.patience.max_load_s
+        _ = request.digest
+        started = self._clock()
+        reply = worker.call(request, started + allowed_s, rehearsal=rehearsal)
+        latency_ms = round((self._clock() - started) * 1000, 1)
+        reading = self._sensors.whole_reading()
+        if reading is None:
+            raise HeldError(GateReason.OBSERVATION, self._sensors.fault)
+        if reading.thermal is ThermalState.CRITICAL:
+            raise HeldError(GateReason.RESOURCES, describe_heat(reading))
+        if reading.thermal is not None:
+            self._states.append(reading.thermal)
+        if reading.thermal is ThermalState.SERIOUS:
+            self._wait_until_fit()  # Going straight on could take a bare board to critical.
+        return reply, latency_ms, reading
+
+    def _wait_until_fit(self) -> PlatformObservation:
+        wait = Wait(self._clock, self._task.patience.max_wait_s)
+        hottest = max(self._candidate.max_thermal or ThermalState.FAIR, ThermalState.FAIR)
+        while True:
+            reading, reason = self._sensors.whole_reading(), GateReason.RESOURCES
+            if reading is None:
+                reason, why = GateReason.OBSERVATION, self._sensors.fault
+            elif reading.thermal is not None and reading.thermal > hottest:
+                why = describe_heat(reading)
+            elif reading.memory_pressure is MemoryPressure.CRITICAL:
+                why = describe_shortage(reading, {"it": self._least_bytes})
+            else:
+                return reading
+            if wait.is_over(reading):
+                raise WaitOverError(reason, wait.gave_up(why))
+            self._progress(f"waiting, as {why}")
+            if self._stop.wait(POLL_S):
+                raise WaitOverError(GateReason.CLOSED, "the engine was closed")
+
+    @property
+    def _is_synthetic(self) -> bool:
+        return self._candidate.offer.synthetic or self._sensors.synthetic
+
+    def _progress(self, doing: str) -> None:
+        self._observer(Event(f"Qualifying {self._candidate.name}: {doing}", passing=True))

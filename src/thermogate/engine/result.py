@@ -1,0 +1,42 @@
+"""What the engine gives back for each input."""
+
+from typing import Final, Literal
+
+from msgspec import Struct
+
+from thermogate.contracts.reasons import GateReason
+
+INVALID_INPUT: Final = "invalid_input"
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    """A released text, or the reason why there is none. Its `repr` shows no content."""
+
+    input: str | None = None
+    """The path as it was given; `None` for bytes."""
+    reason: GateReason | Literal["invalid_input"]
+    mode: str | None = None
+    """The mode that ran, if one did."""
+    text: str | None = None
+    """Only when `reason` is `ready`. A draft for a person to review."""
+    detail: str | None = None
+    """The cause of a hold or refusal, or a note on how the file was read."""
+    latency_ms: float | None = None
+    output_tokens: int | None = None
+    truncated: bool = False
+    """Whether the text stopped at the task's token cap."""
+    thermal: str | None = None
+    """The state after the call, or `unmonitored`."""
+    synthetic: bool = False
+    """Whether a synthetic provider or sensor had a part in it."""
+    stopped: bool = False
+    """Whether later inputs would meet the same hold, so that a batch tries no more."""
+
+    @property
+    def ready(self) -> bool:
+        return self.reason is GateReason.READY
+
+    def __repr__(self) -> str:
+        return f"Result(reason={self.reason}, mode={self.mode}, detail={self.detail!r})"
+
+    __rich_repr__ = None  # type: ignore[assignment]

@@ -1,0 +1,80 @@
+"""The host's readings now, what lies behind them, and a copy of the files that gave them."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from thermogate.contracts.errors import ConfigurationError, PluginError
+from thermogate.contracts.plugins import Sensor, SensorDetail
+from thermogate.contracts.readings import MemoryPressure, PlatformObservation, ThermalState
+from thermogate.contracts.sizes import format_bytes
+from thermogate.engine.sensors import SensorSet
+from thermogate.engine.waiting import describe_heat
+
+
+class Status(Struct, frozen=True):
+    thermal: str | None
+    memory_pressure: str | None
+    available_bytes: int | None
+    headroom_c: float | None
+    heat_monitored: bool
+    admitted: bool
+    """For a mode with the default limits, that fits in the available memory."""
+    why: str | None
+    synthetic: bool
+    sensors: list[SensorDetail]
+
+
+def read_status(sensors: SensorSet, allow_unmonitored_heat: bool) -> Status:
+    reading = sensors.observe()
+    why = _why_held(sensors, reading, allow_unmonitored_heat)
+    details = [detail for sensor in sensors.sensors for detail in _details(sensor)]
+    return Status(
+        thermal=None if reading.thermal is None else str(reading.thermal),
+        memory_pressure=None if reading.memory_pressure is None else str(reading.memory_pressure),
+        available_bytes=reading.available_bytes,
+        headroom_c=reading.headroom_c and round(reading.headroom_c, 3),
+        heat_monitored=sensors.heat_monitored,
+        admitted=why is None,
+        why=why,
+        synthetic=sensors.synthetic,
+        sensors=sorted(details + sensors.unused, key=lambda detail: not detail.used),
+    )
+
+
+def capture(sensors: SensorSet, folder: Path) -> int:
+    """Save what the sensors need to give the same reading under `--root`. Returns the count."""
+    if folder.exists() and any(folder.iterdir()):
+        raise ConfigurationError(f"--capture must be a new or empty folder ({folder})")
+    if sensors.is_hung:
+        raise PluginError(f"nothing was captured, as {sensors.fault}")
+    files = {path: text for sensor in sensors.sensors for path, text in sensor.capture().items()}
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text, encoding="utf-8", errors="surrogateescape")
+    return len(files)
+
+
+def _details(sensor: Sensor) -> list[SensorDetail]:
+    try:
+        details = list(sensor.details())
+    except Exception as error:
+        return [SensorDetail(sensor.name, True, f"details() raised {type(error).__name__}")]
+    if details:
+        return details
+    measures = sensor.measures_heat or sensor.measures_memory
+    return [SensorDetail(sensor.name, measures, "" if measures else "it found nothing to read")]
+
+
+def _why_held(sensors: SensorSet, reading: PlatformObservation, unmonitored: bool) -> str | None:
+    try:
+        sensors.require_fit_for_work(unmonitored)
+    except (ConfigurationError, PluginError) as error:
+        return str(error)
+    if sensors.fault:
+        return sensors.fault
+    if reading.thermal is not None and reading.thermal > ThermalState.FAIR:
+        return describe_heat(reading)
+    if reading.memory_pressure is MemoryPressure.CRITICAL or not reading.available_bytes:
+        return f"memory is critically short ({format_bytes(reading.available_bytes or 0)} to spare)"
+    return None

@@ -1,0 +1,209 @@
+"""The task: what to ask, within which limits, on which modes and sensors."""
+
+import shlex
+import tomllib
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from thermogate.admission.budget import MAX_BUDGET_MS, EdgeBudget
+from thermogate.contracts.checks import utf8_size
+from thermogate.contracts.errors import ConfigurationError, ContractError
+from thermogate.contracts.outcome import MAX_MODES
+from thermogate.contracts.settings import Options, read_settings
+from thermogate.contracts.vision import (
+    MAX_IMAGE_PIXELS,
+    MAX_OUTPUT_TOKENS,
+    MAX_TEXT_BYTES,
+    Prompt,
+)
+
+MAX_TASK_BYTES = 2**20
+
+_LATENCY_FACTOR = 5
+# Below this, one hiccup of the scheduler would retire a mode that is merely very fast.
+_LEAST_DERIVED_LATENCY_MS = 1000
+
+_Text = Annotated[str, Meta(min_length=1)]
+_Ms = Annotated[float, Meta(gt=0, le=MAX_BUDGET_MS)]
+_Seconds = Annotated[float, Meta(ge=0, le=86_400)]
+
+
+class _Table(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Limits(_Table, frozen=True):
+    """The largest work that a mode is qualified for. Anything beyond is refused before the gate."""
+
+    max_file_bytes: Annotated[int, Meta(ge=1, le=2**30)] = 32 * 2**20
+    max_pixels: Annotated[int, Meta(ge=1, le=170_000_000)] = MAX_IMAGE_PIXELS
+    # 3328 x 3328 raw pixels is the most that an `ImageInput` holds.
+    max_edge: Annotated[int, Meta(ge=64, le=3328)] = 2048
+    max_prompt_bytes: Annotated[int, Meta(ge=1, le=MAX_TEXT_BYTES)] = 1000
+    max_output_tokens: Annotated[int, Meta(ge=1, le=MAX_OUTPUT_TOKENS)] = 64
+    max_output_bytes: Annotated[int, Meta(ge=1, le=MAX_TEXT_BYTES)] = 4096
+
+
+class Budget(_Table, frozen=True):
+    """An `EdgeBudget` whose times may be left for qualification to settle."""
+
+    max_latency_ms: _Ms | None = None
+    max_queue_ms: _Ms | None = None
+    max_output_age_ms: _Ms | None = None
+    max_observation_age_ms: _Ms = 500
+    window: Annotated[int, Meta(ge=1, le=1024)] = 20
+    max_operations: Annotated[int, Meta(ge=1, le=1_000_000)] = 100_000
+
+    def __post_init__(self) -> None:
+        self.settle(slowest_ms=0)
+
+    @property
+    def latency_cap_ms(self) -> float | None:
+        """The longest that the task lets a call take, if it says."""
+        return self.max_latency_ms or self.max_output_age_ms
+
+    def settle(self, slowest_ms: float) -> EdgeBudget:
+        """Fill in what the task left out, from the slowest qualified call."""
+        derived = max(round(_LATENCY_FACTOR * slowest_ms), _LEAST_DERIVED_LATENCY_MS)
+        latency = self.max_latency_ms or min(derived, self.max_output_age_ms or MAX_BUDGET_MS)
+        queue = self.max_queue_ms or max(latency, _LEAST_DERIVED_LATENCY_MS)
+        age = self.max_output_age_ms or min(
+            queue + latency + self.max_observation_age_ms, MAX_BUDGET_MS
+        )
+        return EdgeBudget(
+            latency, queue, age, self.max_observation_age_ms, self.window, self.max_operations
+        )
+
+
+class Patience(_Table, frozen=True):
+    """How long the engine waits for things that are not a request's latency."""
+
+    max_wait_s: _Seconds = 60
+    """For readings to allow work, counted from the last sign that the device is cooling."""
+    max_load_s: _Seconds = 300
+    """For a mode to load and warm, and for each qualification call where no budget is given."""
+    max_warm_s: _Seconds = 120
+    """For the device to reach its working temperature during qualification."""
+
+
+class ModeEntry(_Table, frozen=True):
+    """One provider plugin on the ladder. Without a `model`, it brings all of its own modes."""
+
+    provider: _Text
+    model: _Text | None = None
+    name: _Text | None = None
+    max_thermal: Literal["nominal", "fair", "serious"] | None = None
+    max_memory_pressure: Literal["normal", "warning"] = "warning"
+    options: dict[str, Any] = {}
+
+
+class SensorEntry(_Table, frozen=True):
+    name: _Text
+    options: dict[str, Any] = {}
+
+
+class Check(_Table, frozen=True):
+    """A sample that a mode must answer correctly to qualify."""
+
+    image: _Text
+    expect: Annotated[tuple[_Text, ...], Meta(max_length=100)]
+    """Words or phrases that the answer must all hold, in any case."""
+    prompt: _Text | None = None
+
+
+class TaskSettings(_Table, frozen=True):
+    """The keys of a task file."""
+
+    version: Literal[1] = 1
+    prompt: _Text = "Describe this image in one sentence."
+    allow_unmonitored_heat: bool = False
+    plugins: tuple[_Text, ...] | None = None
+    limits: Limits = Limits()
+    budget: Budget = Budget()
+    patience: Patience = Patience()
+    modes: Annotated[tuple[ModeEntry, ...], Meta(max_length=MAX_MODES)] = ()
+    sensors: Annotated[tuple[SensorEntry, ...], Meta(max_length=64)] = ()
+    checks: Annotated[tuple[Check, ...], Meta(max_length=1000)] = ()
+
+    def __post_init__(self) -> None:
+        self.prompt_for(self.prompt)
+        for index, check in enumerate(self.checks):
+            self.prompt_for(check.prompt, f"checks[{index}].prompt")
+
+    def prompt_for(self, text: str | None, key: str = "prompt") -> Prompt:
+        """The given words, or the task's, with the task's caps."""
+        text = self.prompt if text is None else text
+        limits = self.limits
+        if utf8_size(key, text) > limits.max_prompt_bytes:
+            raise ContractError(
+                f"{key} must be at most {limits.max_prompt_bytes:,} bytes, the length that modes "
+                "are qualified for; shorten it, or raise limits.max_prompt_bytes in the task"
+            )
+        if not text.strip():
+            raise ContractError(f"{key} must not be blank")
+        return Prompt(text, limits.max_output_tokens, limits.max_output_bytes)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self.modes)} mode entries, {self.limits})"
+
+    __rich_repr__ = None  # type: ignore[assignment]
+
+
+class Task(TaskSettings, frozen=True):
+    """A task's settings, and where they came from. `Task()` is the built-in task."""
+
+    file: str | None = None
+    base_dir: str = "."
+
+    @classmethod
+    def from_dict(cls, settings: dict[str, Any], file: str | None = None) -> "Task":
+        """A task from the keys that a task file would hold."""
+        checked = read_settings(settings, TaskSettings, file or "the task")
+        base_dir = Path(file).parent if file else Path()
+        return cls(**msgspec.structs.asdict(checked), file=file, base_dir=str(base_dir.absolute()))
+
+    @classmethod
+    def load(cls, file: str | PathLike[str]) -> "Task":
+        """Read a TOML task file."""
+        try:
+            with open(file, encoding="utf-8-sig") as stream:
+                text = stream.read(MAX_TASK_BYTES + 1)
+            if len(text) > MAX_TASK_BYTES:
+                raise ConfigurationError(f"a task file must be at most 1 MiB ({file})")
+            return cls.from_dict(tomllib.loads(text), str(file))
+        except OSError as error:
+            problem = f"the task file can't be read: {error.strerror}"
+        except UnicodeDecodeError:
+            problem = "the task file is not UTF-8 text; save it as UTF-8"
+        except RecursionError:
+            problem = "the task file nests too deeply"
+        except ValueError as error:
+            problem = f"the task file is not valid TOML: {error}"
+        raise ConfigurationError(f"{problem} ({file})")
+
+    @property
+    def source(self) -> str:
+        """What an error calls this task."""
+        return self.file or "the task"
+
+    def options(self, values: dict[str, Any] | None = None, entry: str = "") -> Options:
+        """An entry's options, as its plugin gets them."""
+        return Options(values or {}, self.base_dir, f"{entry}.options".lstrip("."), self.source)
+
+    def command(self, name: str) -> str:
+        """The command line that does `name` for this task."""
+        return shlex.join(["thermogate", name, *(["--task", self.file] if self.file else [])])
+
+
+TaskSource = Task | str | PathLike[str] | None
+
+
+def as_task(source: TaskSource) -> Task:
+    """A task as it is, a task file read, or the built-in task."""
+    if source is None:
+        return Task()
+    return source if isinstance(source, Task) else Task.load(source)

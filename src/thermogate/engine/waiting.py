@@ -1,0 +1,51 @@
+"""Waiting for readings to allow work: for how long, and what for."""
+
+from collections.abc import Callable, Mapping
+
+from thermogate.contracts.readings import MemoryPressure, PlatformObservation, ThermalState
+from thermogate.contracts.sizes import format_bytes
+
+POLL_S = 0.25
+_COOLING_STEP_C = 0.5
+
+
+class Wait:
+    """A wait that lasts while the device keeps cooling, and ends once nothing improves."""
+
+    def __init__(self, clock: Callable[[], float], max_wait_s: float) -> None:
+        self._clock = clock
+        self._max_wait_s = max_wait_s
+        self._since = clock()
+        self._best_headroom_c: float | None = None
+
+    def is_over(self, reading: PlatformObservation | None) -> bool:
+        headroom_c = reading.headroom_c if reading else None
+        best_c = self._best_headroom_c
+        if headroom_c is not None and (best_c is None or headroom_c >= best_c + _COOLING_STEP_C):
+            self._best_headroom_c, self._since = headroom_c, self._clock()
+        return self._clock() - self._since >= self._max_wait_s
+
+    def gave_up(self, why: str) -> str:
+        return (
+            f"{why}, and that did not improve in {self._max_wait_s:g} s. thermogate status shows "
+            "the readings; patience.max_wait_s in the task sets the wait"
+        )
+
+
+def describe_heat(reading: PlatformObservation) -> str:
+    degrees = ""
+    if (headroom_c := reading.headroom_c) is not None:
+        if headroom_c > 0 and reading.thermal is ThermalState.SERIOUS:
+            return "the platform says that it is throttling (thermogate status gives the cause)"
+        side = "under" if headroom_c > 0 else "over"
+        degrees = f", {abs(headroom_c):.1f} C {side} its limit"
+    return f"the device is too hot ({reading.thermal}{degrees})"
+
+
+def describe_shortage(reading: PlatformObservation, needs: Mapping[str, int]) -> str:
+    """What each mode needs, beside what there is."""
+    wanted = ", ".join(f"{name} needs {format_bytes(need)}" for name, need in needs.items())
+    pressure = reading.memory_pressure
+    under = "" if pressure is MemoryPressure.NORMAL else f" under {pressure} pressure"
+    available = format_bytes(reading.available_bytes or 0)
+    return f"there is too little memory ({wanted}; {available} is available{under})"

@@ -1,0 +1,81 @@
+"""The worker: load one mode, then answer calls until the engine ends this process."""
+
+import socket
+import sys
+from typing import IO, TypeVar
+
+import msgspec
+
+from thermogate.contracts.runtime import is_local_adapter
+from thermogate.contracts.vision import VLMProvider, VLMRequest, VLMResult, infer_as
+from thermogate.engine.worker import memory
+from thermogate.engine.worker.confinement import confine
+from thermogate.engine.worker.messages import HEADER, Call, ModeAddress, Reply, frame
+from thermogate.registry.discovery import Registry
+from thermogate.registry.hooks import Kind
+
+_T = TypeVar("_T")
+
+
+def main(descriptor: int) -> None:
+    channel = socket.socket(fileno=descriptor)
+    channel.set_inheritable(False)
+    channel.setblocking(True)
+    confine()
+    inbox = channel.makefile("rb")
+    address, _ = _receive(inbox, ModeAddress)
+    try:
+        provider = _load(address)
+    except Exception as error:
+        # No input has reached this process yet, so the message can't hold any.
+        channel.sendall(frame(Reply(error=f"{type(error).__name__}: {error}"[:1000])))
+        return
+    reply, measure = Reply(), True
+    while True:
+        memory.give_back_freed()
+        if measure:
+            reply = Reply(reply.result, reply.error, *memory.resident_and_peak())
+        channel.sendall(frame(reply))
+        reply, measure = _answer_next(inbox, provider, address.adapter_digest)
+
+
+def _receive(inbox: IO[bytes], kind: type[_T]) -> tuple[_T, bytes]:
+    message_size, raw_size = HEADER.unpack(inbox.read(HEADER.size))
+    return msgspec.msgpack.decode(inbox.read(message_size), type=kind), inbox.read(raw_size)
+
+
+def _load(address: ModeAddress) -> VLMProvider:
+    plugin = Registry().named(Kind.PROVIDERS, address.plugin, "provider", address.options.source)
+    offers = plugin.offers(model=address.model, options=address.options)
+    provider: VLMProvider = {offer.name: offer for offer in offers}[address.offer].load()
+    if not is_local_adapter(provider.metadata, address.adapter_digest):
+        raise ValueError("the loaded model's digests are not the ones that were offered")
+    return provider
+
+
+def _answer_next(inbox: IO[bytes], provider: VLMProvider, adapter: str) -> tuple[Reply, bool]:
+    call, pixels = _receive(inbox, Call)
+    if call.rehearsal:
+        memory.reset_peak()
+        provider = _Rehearsing(provider)
+    try:
+        result = infer_as(provider, call.request(pixels), adapter)
+        reply = Reply(result) if isinstance(result, VLMResult) else Reply()
+    except Exception as error:
+        reply = Reply(error=f"it raised {type(error).__name__}")  # The message may hold content.
+    return reply, call.rehearsal
+
+
+class _Rehearsing:
+    """A provider at its most costly, if it can be asked for that."""
+
+    def __init__(self, provider: VLMProvider) -> None:
+        self.metadata = provider.metadata
+        self._infer = getattr(provider, "rehearse", provider.infer)
+
+    def infer(self, request: VLMRequest) -> VLMResult:
+        return self._infer(request)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

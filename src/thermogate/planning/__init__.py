@@ -1,0 +1,1 @@
+"""Estimating peak memory and choosing a tier. Integer arithmetic, no I/O."""

@@ -1,0 +1,1 @@
+"""Finding installed plugins and collecting what they offer."""

@@ -1,0 +1,142 @@
+"""What is installed. Kind, API version and owner are known before anything is imported.
+
+pluggy's own entry-point loader is not used: it drops a duplicate name silently, one import error
+stops the rest, and a misspelt hook does nothing.
+"""
+
+from collections.abc import Callable, Collection
+from functools import cached_property
+from typing import Any, TypeVar
+
+import importlib_metadata
+import pluggy
+
+from thermogate.contracts.errors import ConfigurationError, PluginError
+from thermogate.contracts.plugins import ProviderOffer, Sensor
+from thermogate.contracts.settings import Options
+from thermogate.contracts.sizes import TierCatalog
+from thermogate.registry import hooks
+from thermogate.registry.hooks import PROJECT, Kind
+
+_T = TypeVar("_T")
+_OFFER_TYPES: dict[str, type] = {
+    Kind.SENSORS: Sensor,
+    Kind.PROVIDERS: ProviderOffer,
+    Kind.CATALOGS: TierCatalog,
+}
+
+
+class Plugin:
+    """One entry point. It is imported when its offers are first asked for."""
+
+    def __init__(self, entry_point: importlib_metadata.EntryPoint) -> None:
+        self._entry_point = entry_point
+        self.name: str = entry_point.name
+        self.group: str = entry_point.group
+        self.kind = self.group.rpartition(".")[2]
+        self.rivals: list[Plugin] = []
+
+    @cached_property
+    def owner(self) -> str:
+        """The distribution that installed it, with its version."""
+        owner = self._entry_point.dist
+        return f"{owner.name} {owner.version}" if owner else "an unknown package"
+
+    def offers(self, **arguments: Any) -> list[Any]:
+        """Call the plugin's hook."""
+        return self.ask(lambda: self._collect(arguments))
+
+    def ask(self, question: Callable[[], _T]) -> _T:
+        """Run some of the plugin's code. Any fault of its own comes out as a `PluginError`."""
+        try:
+            return question()
+        except (ConfigurationError, PluginError):
+            raise
+        except (Exception, SystemExit) as error:
+            raise self.broken(error) from error
+
+    def broken(self, cause: BaseException | str) -> PluginError:
+        """An error that names this plugin, its package, the cause and the fix."""
+        if isinstance(cause, BaseException):
+            cause = f"{type(cause).__name__}: {cause}"
+        return PluginError(
+            f"the {self.kind.removesuffix('s')} plugin '{self.name}' from {self.owner} is broken "
+            f"({cause}). Repair, upgrade or uninstall that package."
+        )
+
+    @cached_property
+    def _hook(self) -> pluggy.HookCaller:
+        if self.group not in [kind.group for kind in Kind]:
+            known = ", ".join(kind.group for kind in Kind)
+            raise self.broken(f"it registers under {self.group}, but this core reads {known}")
+        if self.rivals:
+            others = " and ".join(rival.owner for rival in self.rivals)
+            raise self.broken(f"{others} has a plugin of the same kind and name")
+        # A manager of its own keeps one plugin's mistakes from the others.
+        manager = pluggy.PluginManager(PROJECT)
+        manager.add_hookspecs(hooks)
+        manager.register(self._entry_point.load(), self.name)
+        name = Kind(self.kind).hook
+        hook: pluggy.HookCaller = getattr(manager.hook, name)
+        if not hook.get_hookimpls():
+            raise self.broken(f"it has no function {name} marked with @thermogate.hookimpl")
+        manager.check_pending()
+        return hook
+
+    def _collect(self, arguments: dict[str, Any]) -> list[Any]:
+        self._check_accepted(self._hook, arguments)
+        offers = [offer for batch in self._hook(**arguments) for offer in batch]
+        expected = _OFFER_TYPES[self.kind]
+        for offer in offers:
+            if not isinstance(offer, expected) or not getattr(offer, "name", None):
+                raise self.broken(f"its hook must return a list of {expected.__name__}, with names")
+        return offers
+
+    def _check_accepted(self, hook: pluggy.HookCaller, arguments: dict[str, Any]) -> None:
+        """A hook may leave out arguments, but what a task sets must never be silently ignored."""
+        taken = {name for each in hook.get_hookimpls() for name in each.argnames}
+        options = arguments.get("options", Options())
+        for name, given in (("model", arguments.get("model")), ("options", options.values)):
+            if given and name not in taken:
+                entry = options.key.removesuffix("options")
+                raise ConfigurationError(
+                    f"{entry}{name} must be left out: the plugin '{self.name}' takes no {name} "
+                    f"({options.source})"
+                )
+
+
+class Registry:
+    """The installed plugins, by kind and name. Never in the order of discovery."""
+
+    def __init__(self, allowed: Collection[str] | None = None) -> None:
+        """`allowed` names the only plugins that may be imported."""
+        found = importlib_metadata.entry_points()
+        self.installed = sorted(
+            (Plugin(entry) for entry in found if entry.group.startswith(f"{PROJECT}.")),
+            key=lambda plugin: (plugin.kind, plugin.name),
+        )
+        self._allowed = allowed
+        for plugin in self.installed:
+            plugin.rivals = [
+                other
+                for other in self.installed
+                if other is not plugin and (other.group, other.name) == (plugin.group, plugin.name)
+            ]
+
+    def allows(self, plugin: Plugin) -> bool:
+        return self._allowed is None or plugin.name in self._allowed
+
+    def of_kind(self, kind: Kind) -> list[Plugin]:
+        return [each for each in self.installed if each.kind == kind and self.allows(each)]
+
+    def named(self, kind: Kind, name: str, key: str, source: str) -> Plugin:
+        """The plugin that a task names at `key`."""
+        plugins = self.of_kind(kind)
+        for plugin in plugins:
+            if plugin.name == name:
+                return plugin
+        names = ", ".join(plugin.name for plugin in plugins) or "none"
+        listed = "" if self._allowed is None else " and listed in plugins"
+        raise ConfigurationError(
+            f"{key} must be one of the {kind} installed{listed}: {names} ({source})"
+        )

@@ -1,0 +1,48 @@
+"""The hooks. Each kind of plugin has one, and an entry-point group that carries the API version."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+import pluggy
+
+from thermogate.contracts.plugins import Host, ProviderOffer, Sensor
+from thermogate.contracts.settings import Options
+from thermogate.contracts.sizes import TierCatalog
+
+PROJECT = "thermogate"
+API_VERSION = "v1"
+
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+class Kind(StrEnum):
+    SENSORS = "sensors"
+    PROVIDERS = "providers"
+    CATALOGS = "catalogs"
+
+    @property
+    def group(self) -> str:
+        return f"{PROJECT}.{API_VERSION}.{self}"
+
+    @property
+    def hook(self) -> str:
+        return f"{PROJECT}_{self}"
+
+
+@hookspec
+def thermogate_sensors(host: Host, options: Options) -> Iterable[Sensor]:
+    """Offer sensors for this host."""
+    raise NotImplementedError
+
+
+@hookspec
+def thermogate_providers(model: str | None, options: Options) -> Iterable[ProviderOffer]:
+    """Offer the model that the task names or, given `None`, the plugin's own choice of modes."""
+    raise NotImplementedError
+
+
+@hookspec
+def thermogate_catalogs() -> Iterable[TierCatalog]:
+    """Offer device tiers."""
+    raise NotImplementedError
