@@ -30,9 +30,11 @@ from thermogate.contracts.modes import (
 from thermogate.contracts.outcome import ThermalOutcome
 from thermogate.contracts.plugins import Host, ProviderOffer, Sensor, SensorDetail
 from thermogate.contracts.readings import (
+    ASSUMED_LIMIT_C,
     MemoryPressure,
     PlatformObservation,
     ThermalState,
+    heat_limit,
     judge_heat,
     judge_memory,
 )
@@ -43,7 +45,7 @@ from thermogate.contracts.runtime import (
     RuntimeMetadata,
     vlm_adapter_digest,
 )
-from thermogate.contracts.settings import Options
+from thermogate.contracts.settings import Options, read_toml
 from thermogate.contracts.sizes import (
     VLM_TIER_DESKTOP_V1,
     VLM_TIER_MOBILE_V1,
@@ -80,6 +82,7 @@ if TYPE_CHECKING:
     from thermogate.engine.result import Result
     from thermogate.engine.runner import Engine
     from thermogate.engine.task import Task
+    from thermogate.engine.worker.memory import release_freed_memory
 
 # Imported on first use, so that a plugin or a bare gate doesn't pay for Pillow and asyncio.
 _ENGINE_MODULES = {
@@ -91,9 +94,11 @@ _ENGINE_MODULES = {
     "digest_file": "files",
     "forget_cached_pages": "files",
     "read_image": "images",
+    "release_freed_memory": "worker.memory",
 }
 
 __all__ = [
+    "ASSUMED_LIMIT_C",
     "CLOUD_FALLBACK_ALLOWED",
     "MAX_DEVICE_TIERS",
     "MAX_MEMORY_BYTES",
@@ -154,11 +159,14 @@ __all__ = [
     "digest_of",
     "fit_policy",
     "forget_cached_pages",
+    "heat_limit",
     "hookimpl",
     "judge_heat",
     "judge_memory",
     "plan_vlm_execution",
     "read_image",
+    "read_toml",
+    "release_freed_memory",
     "vlm_adapter_digest",
 ]
 

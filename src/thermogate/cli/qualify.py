@@ -36,7 +36,9 @@ def command(task_file: str | None, allow_unmonitored_heat: bool, as_json: bool) 
     with Display() as display, SensorSet(task, registry, Host(boot_clock)) as sensors:
         sensors.require_fit_for_work(allow_unmonitored_heat or task.allow_unmonitored_heat)
         qualifier = Qualifier(task, sensors, display, threading.Event())
-        for candidate in runnable_candidates(task, registry, display):
+        candidates = runnable_candidates(task, registry, display)
+        sensors.serve(candidate.offer for candidate in candidates)
+        for candidate in candidates:
             lines.append({"mode": candidate.name} | _fields(qualifier.qualify(candidate)))
             if as_json:
                 with display.paused():

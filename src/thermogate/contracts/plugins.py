@@ -42,6 +42,8 @@ class Offer:
     name: str
     synthetic: bool = False
     """A synthetic offer is used only when a task names its plugin, and results say so."""
+    on_accelerator: bool = False
+    """Such a sensor's memory counts only when such a mode is on the ladder. Heat always does."""
 
     def unavailable(self) -> str | None:
         """Why this can't serve this host; `None` if it can."""
@@ -66,8 +68,12 @@ class Sensor(Offer, ABC):
         """The files that give this reading under another root: their paths and their text."""
         return {}
 
-    def subscribe(self, notify: Callable[[PlatformObservation], None]) -> None:
-        """Call `notify`, from any thread, when the platform itself announces a change."""
+    def subscribe(self, notify: Callable[[PlatformObservation], None]) -> Callable[[], None]:
+        """Call `notify`, from any thread, when the platform itself announces a change.
+
+        Returns the function that unsubscribes.
+        """
+        return lambda: None
 
     def close(self) -> None:
         """Give back whatever was opened or subscribed to."""

@@ -1,12 +1,15 @@
 """What a sensor reports, and the thresholds that every sensor shares."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 from msgspec import Struct
 
 from thermogate.contracts.checks import check_finite, check_type, check_whole
 
+ASSUMED_LIMIT_C = 85.0
 FAIR_WITHIN_C = 10
+_LIMIT_BELOW_CRITICAL_C = 10
 _CRITICAL_WITHIN_C = 5
 _MAX_RESERVE_BYTES = 128 * 2**20
 
@@ -58,6 +61,17 @@ class PlatformObservation(Struct, frozen=True):
             check_whole("available_bytes", self.available_bytes, 0)
         if self.headroom_c is not None:
             check_finite("headroom_c", self.headroom_c)
+
+
+def heat_limit(
+    throttle_points: Iterable[tuple[float | None, str]], critical_c: float | None
+) -> tuple[float, str] | None:
+    """A die's limit and its source: the lowest of the points that it has, and critical less 10."""
+    limits = [(degrees, source) for degrees, source in throttle_points if degrees is not None]
+    if critical_c is not None:
+        source = f"its critical point less {_LIMIT_BELOW_CRITICAL_C} C"
+        limits.append((critical_c - _LIMIT_BELOW_CRITICAL_C, source))
+    return min(limits, default=None)
 
 
 def judge_heat(

@@ -2,7 +2,9 @@
 
 import difflib
 import re
+import tomllib
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +13,7 @@ from msgspec import inspect
 
 from thermogate.contracts.errors import ConfigurationError
 
+_MAX_FILE_SIZE = 2**20
 _T = TypeVar("_T")
 
 
@@ -32,6 +35,25 @@ class Options(msgspec.Struct, frozen=True):
         return Path(self.base_dir, Path(typed).expanduser()).absolute()
 
 
+def read_toml(file: str | PathLike[str], what: str) -> dict[str, Any]:
+    """A TOML file that a person wrote. `what` is what an error calls it."""
+    try:
+        with open(file, encoding="utf-8-sig") as stream:
+            text = stream.read(_MAX_FILE_SIZE + 1)
+        if len(text) <= _MAX_FILE_SIZE:
+            return tomllib.loads(text)
+        problem = "must be at most 1 MiB"
+    except OSError as error:
+        problem = f"can't be read: {error.strerror}"
+    except UnicodeDecodeError:
+        problem = "is not UTF-8 text; save it as UTF-8"
+    except RecursionError:
+        problem = "nests too deeply"
+    except ValueError as error:
+        problem = f"is not valid TOML: {error}"
+    raise ConfigurationError(f"{what} {problem} ({file})")
+
+
 def read_settings(values: object, kind: type[_T], source: str, key: str = "") -> _T:
     """Check `values` against `kind`. A number in quotes counts as that number."""
     try:
@@ -41,7 +63,8 @@ def read_settings(values: object, kind: type[_T], source: str, key: str = "") ->
 
 
 def _explain(error: msgspec.ValidationError, kind: type, key: str) -> str:
-    problem, _, path = str(error).removesuffix("`").partition(" - at `$")
+    problem, _, path = str(error).partition(" - at `$")
+    path = path.removesuffix("`")
     expected = inspect.type_info(kind)
     for step in re.findall(r"\w+", path):
         expected = _descend(expected, step)

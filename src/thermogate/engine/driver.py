@@ -161,7 +161,8 @@ class Driver:
         self._wait = self._wait or Wait(self._clock, self._task.patience.max_wait_s)
         if self._wait.is_over(reading):
             return True
-        self._observer(Event(f"Waiting, as {self._cause(outlook.reason)}", passing=True))
+        reason = GateReason.RESOURCES if reading else outlook.reason
+        self._observer(Event(f"Waiting, as {self._cause(reason)}", passing=True))
         self._stop.wait(POLL_S)
         return False
 

@@ -76,7 +76,7 @@ class Photo:
             if size != image.size:
                 image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=_REDUCING_GAP)
             # Last, and not by `ImageOps.exif_transpose`, so that only the small copy is turned.
-            if turn := _TURNS.get(opened.getexif().get(_EXIF_ORIENTATION, 1)):
+            if turn := _TURNS.get(_orientation(opened)):
                 image = image.transpose(Image.Transpose[turn])
             return encode(_flatten(image))
 
@@ -170,7 +170,7 @@ def _refusing_damage(limits: Limits) -> Iterator[None]:
         raise
     except UnidentifiedImageError:
         raise InvalidInputError(
-            f"it is not an image, or its header is damaged; expected {_FORMAT_NAMES}"
+            f"it is not an image ({_FORMAT_NAMES}), or its header is truncated or corrupt"
         ) from None
     except (Image.DecompressionBombError, MemoryError):
         raise _too_many_pixels(limits) from None
@@ -201,6 +201,13 @@ def _rest_are_thumbnails(image: ImageFile.ImageFile) -> bool:
         if not image.getexif().get(_TIFF_SUBFILE_TYPE, 0) & _TIFF_THUMBNAIL_OR_MASK:
             break
     return False
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(_EXIF_ORIENTATION, 1))
+    except Exception:  # Damaged metadata is no reason to refuse good pixels.
+        return 1
 
 
 def _to_8_bit(image: Image.Image) -> Image.Image:

@@ -55,6 +55,7 @@ class Engine:
         try:
             sensors.require_fit_for_work(allow_unmonitored_heat or self.task.allow_unmonitored_heat)
             candidates = runnable_candidates(self.task, registry, observer)
+            sensors.serve(candidate.offer for candidate in candidates)
             if not sensors.heat_monitored:
                 observer(Event("Heat is unmonitored: work is gated on memory and time alone."))
             ladder = Qualifier(self.task, sensors, observer, self._stop).build_ladder(candidates)

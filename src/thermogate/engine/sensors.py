@@ -1,5 +1,6 @@
 """The sensors that a task uses, read as one."""
 
+import contextlib
 import queue
 import threading
 from collections.abc import Iterable, Sequence
@@ -7,7 +8,7 @@ from typing import Self, TypeVar
 
 from thermogate.admission.gate import check_reading
 from thermogate.contracts.errors import ConfigurationError, PluginError
-from thermogate.contracts.plugins import Host, Sensor, SensorDetail
+from thermogate.contracts.plugins import Host, Offer, Sensor, SensorDetail
 from thermogate.contracts.readings import MemoryPressure, PlatformObservation, ThermalState
 from thermogate.engine.task import Task
 from thermogate.registry.discovery import Registry
@@ -41,7 +42,13 @@ class SensorSet:
             self._take_installed(task, registry, host)
         self.heat_monitored = any(sensor.measures_heat for sensor in self.sensors)
         self.synthetic = any(sensor.synthetic for sensor in self.sensors)
+        self._pools = [sensor for sensor in self.sensors if sensor.measures_memory]
         self._reader = _Reader(self.sensors)
+
+    def serve(self, offers: Iterable[Offer]) -> None:
+        """A full GPU is no reason to hold a mode that doesn't run on it."""
+        if not any(offer.on_accelerator for offer in offers):
+            self._pools = [sensor for sensor in self._pools if not sensor.on_accelerator]
 
     def require_fit_for_work(self, allow_unmonitored_heat: bool) -> None:
         """Raise unless these sensors can gate a model."""
@@ -50,10 +57,10 @@ class SensorSet:
                 f"{self.broken[0]} Its readings could be the ones that matter, so nothing runs "
                 "until then, or until the task names its sensors."
             )
-        if not any(sensor.measures_memory for sensor in self.sensors):
+        if all(sensor.on_accelerator for sensor in self._pools):
             raise ConfigurationError(
-                "no sensor in use measures memory; if the task names its sensors or plugins, add "
-                "one that does (thermogate plugins lists them)"
+                "no sensor in use measures the host's memory; if the task names its sensors or "
+                "plugins, add one that does (thermogate plugins lists them)"
             )
         if not self.heat_monitored and not allow_unmonitored_heat:
             raise ConfigurationError(NO_HEAT_SENSOR)
@@ -74,7 +81,7 @@ class SensorSet:
             stamps.append(reading.observed_at)
             if sensor.measures_heat:
                 heat.append(reading)
-            if sensor.measures_memory:
+            if sensor in self._pools:
                 memory.append(reading)
         self.fault = "; ".join(faults)
 
@@ -109,7 +116,7 @@ class SensorSet:
     def _flaw(self, sensor: Sensor, reading: PlatformObservation, now: float) -> str:
         if sensor.measures_heat and reading.thermal is None:
             return "can't read the heat"
-        if sensor.measures_memory and None in (reading.memory_pressure, reading.available_bytes):
+        if sensor in self._pools and None in (reading.memory_pressure, reading.available_bytes):
             return "can't read the memory"
         if (now - reading.observed_at) * 1000 > self._max_age_ms:
             return "gave an old reading"
@@ -205,4 +212,5 @@ class _Reader:
                     answers.append(f"raised {type(error).__name__}")
             self._finished.put(None)
         for sensor in self._sensors:
-            sensor.close()
+            with contextlib.suppress(Exception):  # Nobody is left to tell.
+                sensor.close()

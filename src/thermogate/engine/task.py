@@ -1,7 +1,6 @@
 """The task: what to ask, within which limits, on which modes and sensors."""
 
 import shlex
-import tomllib
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,17 +10,15 @@ from msgspec import Meta, Struct
 
 from thermogate.admission.budget import MAX_BUDGET_MS, EdgeBudget
 from thermogate.contracts.checks import utf8_size
-from thermogate.contracts.errors import ConfigurationError, ContractError
+from thermogate.contracts.errors import ContractError
 from thermogate.contracts.outcome import MAX_MODES
-from thermogate.contracts.settings import Options, read_settings
+from thermogate.contracts.settings import Options, read_settings, read_toml
 from thermogate.contracts.vision import (
     MAX_IMAGE_PIXELS,
     MAX_OUTPUT_TOKENS,
     MAX_TEXT_BYTES,
     Prompt,
 )
-
-MAX_TASK_BYTES = 2**20
 
 _LATENCY_FACTOR = 5
 # Below this, one hiccup of the scheduler would retire a mode that is merely very fast.
@@ -169,21 +166,7 @@ class Task(TaskSettings, frozen=True):
     @classmethod
     def load(cls, file: str | PathLike[str]) -> "Task":
         """Read a TOML task file."""
-        try:
-            with open(file, encoding="utf-8-sig") as stream:
-                text = stream.read(MAX_TASK_BYTES + 1)
-            if len(text) > MAX_TASK_BYTES:
-                raise ConfigurationError(f"a task file must be at most 1 MiB ({file})")
-            return cls.from_dict(tomllib.loads(text), str(file))
-        except OSError as error:
-            problem = f"the task file can't be read: {error.strerror}"
-        except UnicodeDecodeError:
-            problem = "the task file is not UTF-8 text; save it as UTF-8"
-        except RecursionError:
-            problem = "the task file nests too deeply"
-        except ValueError as error:
-            problem = f"the task file is not valid TOML: {error}"
-        raise ConfigurationError(f"{problem} ({file})")
+        return cls.from_dict(read_toml(file, "the task file"), str(file))
 
     @property
     def source(self) -> str:

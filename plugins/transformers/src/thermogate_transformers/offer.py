@@ -34,7 +34,7 @@ class TransformersOffer(ProviderOffer):
     def __init__(self, model: str, rank: int, settings: Settings, options: Options) -> None:
         self._checkpoint = checkpoint.Checkpoint(model, options)
         self._split = settings.split
-        self._dtype = _fastest_dtype() if settings.dtype == "auto" else settings.dtype
+        self._dtype = fastest_dtype() if settings.dtype == "auto" else settings.dtype
         self.name = self._checkpoint.name + ("+split" if settings.split else "")
         self.rank = rank
 
@@ -92,7 +92,7 @@ class TransformersOffer(ProviderOffer):
         return checkpoint.image_settings(self._folder)
 
 
-def _fastest_dtype() -> str:
+def fastest_dtype() -> str:
     """bfloat16 halves the memory, but is several times slower where the processor emulates it."""
     cpuinfo = Path("/proc/cpuinfo")
     native = cpuinfo.exists() and re.search(rb"\b(avx512_|amx_)?bf16\b", cpuinfo.read_bytes())

@@ -17,6 +17,7 @@ from thermogate import (
     VLMRequest,
     VLMResult,
     forget_cached_pages,
+    release_freed_memory,
 )
 from thermogate_transformers.checkpoint import weight_files
 
@@ -106,14 +107,14 @@ def _load_model(folder: Path, dtype: Any) -> Any:
 
 
 def _encode_tiles_in_turn(vision_model: Any) -> None:
-    """On a processor, a batch of tiles is no faster than one by one, and takes far more memory."""
+    """On a processor, a batch of tiles is no faster than one by one, and needs far more memory."""
     forward = vision_model.forward
 
     def in_turn(pixel_values: Any, patch_attention_mask: Any, **options: Any) -> Any:
-        outputs = [
-            forward(pixel_values=tile, patch_attention_mask=mask, **options)
-            for tile, mask in zip(pixel_values.split(1), patch_attention_mask.split(1), strict=True)
-        ]
+        outputs = []
+        for tile, mask in zip(pixel_values.split(1), patch_attention_mask.split(1), strict=True):
+            outputs.append(forward(pixel_values=tile, patch_attention_mask=mask, **options))
+            release_freed_memory()  # Or the heap fragments, and the peak differs from call to call.
         states = torch.cat([output.last_hidden_state for output in outputs])
         return type(outputs[0])(last_hidden_state=states)
 

@@ -4,8 +4,6 @@ import re
 
 from msgspec import Struct
 
-ASSUMED_LIMIT_C = 85.0
-
 
 class Chip(Struct, frozen=True):
     """A rule for thermal zones and hwmon chips. Names are matched whole, lower-case, `_` as `-`."""

@@ -7,14 +7,13 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from thermogate import SensorDetail
+from thermogate import ASSUMED_LIMIT_C, SensorDetail, heat_limit
 from thermogate.builtin.linux import boards
 from thermogate.builtin.linux.boards import Chip, plain
 from thermogate.builtin.linux.tree import Tree
 from thermogate.builtin.linux.trips import Trips, channel_trips, zone_trips
 
 _Celsius = Annotated[float, Meta(ge=20, le=150)]
-_LIMIT_BELOW_CRITICAL_C = 10
 
 
 class Named(Struct, frozen=True, forbid_unknown_fields=True):
@@ -122,24 +121,20 @@ class Survey:
         self.whole &= trips.whole
         named = self._named.get(plain(name), Named(name))
         critical_c = named.critical_c or trips.critical_c
-        limits = [
+        firmware = [
             (limit_c, f"{board} firmware")
             for board, limit_c in boards.FIRMWARE_LIMITS_C.items()
             if re.search(board, self.board)
         ]
-        if trips.throttle_c:
-            limits.append((trips.throttle_c, trips.throttle_source))
-        if critical_c:
-            source = f"its critical trip less {_LIMIT_BELOW_CRITICAL_C} C"
-            limits.append((critical_c - _LIMIT_BELOW_CRITICAL_C, source))
+        found = heat_limit([*firmware, (trips.throttle_c, trips.throttle_source)], critical_c)
+        limit_c, source = found or (ASSUMED_LIMIT_C, "")
         if named.limit_c:
-            limits = [(named.limit_c, "the task")]
+            limit_c, source = named.limit_c, "the task"
         if chip.crit_only_throttles:
             critical_c = named.critical_c
         self._repeats[title] += 1
         if self._repeats[title] > 1:
             title += f" #{self._repeats[title]}"
-        limit_c, source = min(limits, default=(boards.ASSUMED_LIMIT_C, ""))
         self.probes.append(Probe(title, chip, [path], limit_c, source, critical_c))
 
     def _lend_limits(self) -> None:

@@ -32,7 +32,7 @@ def main(descriptor: int) -> None:
         return
     reply, measure = Reply(), True
     while True:
-        memory.give_back_freed()
+        memory.release_freed_memory()
         if measure:
             reply = Reply(reply.result, reply.error, *memory.resident_and_peak())
         channel.sendall(frame(reply))

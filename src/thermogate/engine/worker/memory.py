@@ -20,7 +20,7 @@ if sys.platform == "linux":
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
 
-    def give_back_freed() -> None:
+    def release_freed_memory() -> None:
         """Return freed heap to the system, so that the next reading counts it as available."""
         if _trim:
             _trim(0)
@@ -40,5 +40,5 @@ else:
     def reset_peak() -> None:
         """These systems keep one peak for a process's life, which errs on the safe side."""
 
-    def give_back_freed() -> None:
+    def release_freed_memory() -> None:
         """These systems' allocators do so by themselves."""

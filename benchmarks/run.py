@@ -1,0 +1,19 @@
+"""Run the benchmarks named on the command line, or all of them. Keep the machine idle."""
+
+import importlib
+import os
+import sys
+import tempfile
+
+from thermogate.engine.hardware import describe_hardware
+
+NAMES = ("plan", "deadline", "warm_call", "flat_memory", "heat_reading", "cgroup")
+
+if __name__ == "__main__":
+    print(describe_hardware())
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["THERMOGATE_HOME"] = home
+        for name in sys.argv[1:] or NAMES:
+            benchmark = importlib.import_module(f"bench_{name}")
+            print(f"\n## {name}: {benchmark.__doc__.splitlines()[0]}", flush=True)
+            benchmark.main()

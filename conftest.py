@@ -1,0 +1,29 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-model", action="store_true", help="only the tests that need no model")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--no-model"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("model")])
+        items[:] = [item for item in items if not item.get_closest_marker("model")]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """No test touches the user's own records."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("THERMOGATE_HOME", str(folder))
+    return folder

@@ -1,0 +1,124 @@
+"""The real nvidia-ml-py, over a stand-in for the driver's C library."""
+
+import time
+
+import pynvml
+import pytest
+
+import thermogate as tg
+from helpers import GIB, cli, lines
+from thermogate_nvidia import thermogate_sensors
+
+NOT_SUPPORTED = pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+LOST = pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+
+
+def answer(pointer, value):
+    if isinstance(value, pynvml.NVMLError):
+        return value.value
+    pointer._obj.value = value
+    return pynvml.NVML_SUCCESS
+
+
+class OldDriver:
+    def __init__(self):
+        self.start, self.count = pynvml.NVML_SUCCESS, 1
+        self.degrees, self.shutdown, self.slowdown, self.reasons = 50, 98, 86, 0
+        self.free = 6 * GIB
+
+    def nvmlInitWithFlags(self, flags):
+        return self.start
+
+    def nvmlDeviceGetCount_v2(self, out):
+        return answer(out, self.count)
+
+    def nvmlDeviceGetHandleByIndex_v2(self, index, out):
+        return pynvml.NVML_SUCCESS
+
+    def nvmlDeviceGetTemperature(self, handle, sensor, out):
+        assert sensor.value == 0
+        return answer(out, self.degrees)
+
+    def nvmlDeviceGetTemperatureThreshold(self, handle, kind, out):
+        return answer(out, {0: self.shutdown, 1: self.slowdown}[kind.value])
+
+    def nvmlDeviceGetCurrentClocksThrottleReasons(self, handle, out):
+        return answer(out, self.reasons)
+
+    def nvmlDeviceGetMemoryInfo(self, handle, out):
+        if isinstance(self.free, pynvml.NVMLError):
+            return self.free.value
+        out._obj.total, out._obj.free = 8 * GIB, self.free
+        return pynvml.NVML_SUCCESS
+
+
+class Driver(OldDriver):
+    nvmlDeviceGetCurrentClocksEventReasons = OldDriver.nvmlDeviceGetCurrentClocksThrottleReasons
+
+    def nvmlDeviceGetTemperatureV(self, handle, out):
+        if isinstance(self.degrees, pynvml.NVMLError):
+            return self.degrees.value
+        out._obj.temperature = self.degrees
+        return pynvml.NVML_SUCCESS
+
+
+@pytest.fixture(params=[Driver, OldDriver])
+def driver(request, monkeypatch):
+    monkeypatch.setattr(pynvml, "nvmlLib", driver := request.param())
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+    return driver
+
+
+def gpu():
+    [sensor] = thermogate_sensors(tg.Host(time.monotonic))
+    return sensor
+
+
+@pytest.mark.parametrize(
+    ("change", "thermal", "headroom_c"),
+    [
+        ({}, "nominal", 36),
+        ({"degrees": 76}, "fair", 10),
+        ({"degrees": 86}, "serious", 0),
+        ({"degrees": 93}, "critical", -7),
+        ({"slowdown": 95}, "nominal", 38),
+        ({"reasons": pynvml.nvmlClocksEventReasonSwThermalSlowdown}, "serious", 36),
+        ({"reasons": pynvml.nvmlClocksEventReasonHwThermalSlowdown}, "serious", 36),
+        ({"reasons": pynvml.nvmlClocksEventReasonGpuIdle}, "nominal", 36),
+        ({"reasons": pynvml.nvmlClocksEventReasonSwPowerCap}, "nominal", 36),
+        (dict.fromkeys(["slowdown", "shutdown", "reasons"], NOT_SUPPORTED), "nominal", 35),
+        ({"degrees": LOST}, "None", None),
+        ({"degrees": 0}, "None", None),
+    ],
+)
+def test_heat(driver, change, thermal, headroom_c):
+    vars(driver).update(change)
+    sensor = gpu()
+    reading = sensor.observe()
+    assert (str(reading.thermal), reading.headroom_c) == (thermal, headroom_c)
+    assert sensor.measures_heat
+    assert reading.available_bytes == 6 * GIB - 128 * 2**20
+
+
+def test_unified_memory_leaves_the_figure_to_the_host(driver):
+    driver.free = NOT_SUPPORTED
+    assert not gpu().measures_memory
+    assert lines(cli("status", "--json").stdout)[0]["available_bytes"] > 0
+
+
+def test_a_full_gpu_shows_in_status_but_holds_no_mode_that_runs_on_the_processor(driver):
+    driver.free = 2**20
+    assert lines(cli("status", "--json").stdout)[0]["memory_pressure"] == "critical"
+    with tg.Engine(
+        tg.Task.from_dict({"modes": [{"provider": "synthetic", "model": "a"}]})
+    ) as engine:
+        assert engine.prepare() is None
+
+
+def test_without_a_gpu_it_says_why_and_stays_out_of_the_way(driver):
+    driver.count = 0
+    assert gpu().unavailable() == "the driver sees no GPU"
+    driver.start = pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+    assert "Driver Not Loaded" in gpu().unavailable()
+    [status] = lines(cli("status", "--json").stdout)
+    assert [each["used"] for each in status["sensors"] if each["name"] == "nvidia"] == [False]

@@ -1,0 +1,148 @@
+"""Stand-ins and shortcuts that several test files share."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+from click.testing import CliRunner
+
+import thermogate as tg
+from thermogate.cli import main
+
+SECRET = "Zebulon-Quux"
+GIB = 2**30
+PROFILE = tg.ModalityProfile("describe", "image")
+ENVELOPE = tg.ProviderCapabilityEnvelope("test", "1", [tg.ModalityCapability("image")])
+REQUEST = tg.VLMRequest(tg.ImageInput(SECRET.encode(), "image/png", 8, 8), tg.Prompt(SECRET))
+
+
+class World:
+    """A clock and a sensor that a test sets by hand."""
+
+    def __init__(self, now=10.0):
+        self.now = now
+        self.thermal = tg.ThermalState.NOMINAL
+        self.pressure = tg.MemoryPressure.NORMAL
+        self.available = 8 * GIB
+        self.age = 0.0
+        self.read_takes = 0.0
+        self.broken = False
+
+    def clock(self):
+        return self.now
+
+    def observe(self):
+        if self.broken:
+            raise OSError(SECRET)
+        stamp = self.now - self.age
+        self.now += self.read_takes
+        return tg.PlatformObservation(stamp, self.thermal, self.pressure, self.available)
+
+
+class Provider:
+    def __init__(self, world, name):
+        self.world = world
+        self.metadata = tg.LocalProviderMetadata("synthetic", tg.digest_of(name), tg.digest_of(0))
+        self.takes = 0.01
+        self.during = lambda: None
+        self.alter = lambda result: result
+        self.calls = 0
+
+    def infer(self, request):
+        self.calls += 1
+        self.world.now += self.takes
+        runtime = tg.RuntimeMetadata(self.metadata, 0, 3)
+        self.during()
+        return self.alter(tg.VLMResult(request.digest, runtime, f"it shows {SECRET}"))
+
+
+def mode_for(provider, need=GIB, **limits):
+    adapter = tg.vlm_adapter_digest(provider.metadata)
+    return tg.LocalMode(adapter, tg.digest_of("record"), ENVELOPE, need, **limits)
+
+
+class Rig:
+    """A gate over a large mode for a cool device, and a small one that bears more."""
+
+    def __init__(self, now=10.0, heat_monitored=True, **budget):
+        self.world = world = World(now)
+        self.providers = self.large, self.small = Provider(world, "large"), Provider(world, "small")
+        modes = [
+            mode_for(self.large, 2 * GIB),
+            mode_for(
+                self.small,
+                max_thermal=tg.ThermalState.FAIR,
+                max_memory_pressure=tg.MemoryPressure.WARNING,
+            ),
+        ]
+        times = {"max_latency_ms": 100, "max_queue_ms": 200, "max_output_age_ms": 250}
+        self.gate = tg.ThermalGate(
+            PROFILE,
+            modes,
+            tg.EdgeBudget(**times | budget),
+            world.observe,
+            clock=lambda: world.clock(),
+            heat_monitored=heat_monitored,
+        )
+
+    def run(self, queued_ago=0.0):
+        return self.gate.run_vlm(self.providers, REQUEST, queued_at=self.world.now - queued_ago)
+
+    @property
+    def report(self):
+        return json.loads(self.gate.to_json())
+
+
+def synthetic(name, **options):
+    return {"provider": "synthetic", "model": name, "options": options}
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(each)}" for key, each in value.items()) + "}"
+    return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+def write_tree(root, files):
+    for name, text in files.items():
+        Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(root, name).write_text(text)
+    return Path(root)
+
+
+def cli(*arguments):
+    """Run a command in this process. An exception that gets out would be a user's traceback."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def spawn(*arguments, **options):
+    command = [sys.executable, "-m", "thermogate", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return psutil.Popen(command, **pipes | options)
+
+
+def lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def workers(parent=None):
+    children = (parent or psutil.Process()).children()
+    return [each for each in children if not is_gone(each) and "-P" in each.cmdline()]
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+    return value

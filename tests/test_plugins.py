@@ -1,0 +1,222 @@
+import socket
+import sys
+
+import pytest
+
+import thermogate as tg
+from helpers import SECRET, cli, lines, synthetic
+
+PROVIDER = """
+class Offer(tg.ProviderOffer):
+    name, rank = {name!r}, {rank}
+
+    def metadata(self):
+        return tg.LocalProviderMetadata("mine", tg.digest_of(self.name), tg.digest_of(0), {network})
+
+    def is_fetched(self):
+        return {fetched}
+
+    def load(self):
+        return Model(self.metadata())
+
+class Model:
+    def __init__(self, metadata):
+        self.metadata = metadata
+
+    def rehearse(self, request):
+        return tg.VLMResult(request.digest, tg.RuntimeMetadata(self.metadata, 0, 1), "fine")
+
+    def infer(self, request):
+        {misdeed}
+        return self.rehearse(request)
+
+@tg.hookimpl
+def thermogate_providers():
+    return [Offer()]
+"""
+SENSOR = """
+import time
+
+class Mine(tg.Sensor):
+    name = "mine"
+
+    def __init__(self, host):
+        self.now = host.clock
+
+    def observe(self):
+        return {reading}
+
+@tg.hookimpl
+def thermogate_sensors(host):
+    return [Mine(host)]
+"""
+CATALOG = """
+@tg.hookimpl
+def thermogate_catalogs():
+    return [tg.TierCatalog("fleet", [tg.DeviceTier({name!r}, 2**30)])]
+"""
+SYNTHETIC_AND_MINE = [{"name": "synthetic", "options": {"file": "reading.json"}}, {"name": "mine"}]
+
+
+def provider(name="mine", rank=1, network=False, fetched=True, misdeed="pass"):
+    return PROVIDER.format(**locals())
+
+
+def listed(plugin):
+    return [line for line in lines(cli("plugins", "--json").stdout) if line["plugin"] == plugin]
+
+
+def test_the_built_in_plugins_come_through_entry_points():
+    assert {(line["kind"], line["state"]) for line in listed("synthetic")} == {
+        ("sensors", "on request"),
+        ("providers", "on request"),
+    }
+    assert listed("standard")[0]["owner"].startswith("thermogate ")
+    assert "linux-memory" in cli("plugins").stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "api", "cause"),
+    [
+        ("import no_such_runtime", "v1", "No module named 'no_such_runtime'"),
+        ("raise SystemExit(1)", "v1", "SystemExit"),
+        (provider().replace("thermogate_providers", "thermogate_provider"), "v1", "no function"),
+        (provider().replace("providers()", "providers(modle)"), "v1", "modle"),
+        (provider().replace("[Offer()]", "['offer']"), "v1", "list of ProviderOffer"),
+        (provider(), "v2", "thermogate.v2.providers"),
+    ],
+    ids=["import", "exit", "hook name", "argument", "return value", "api version"],
+)
+def test_a_broken_plugin_is_listed_with_its_cause(bench, install, source, api, cause):
+    install("faulty", "providers", source, api=api)
+    [line] = listed("faulty")
+    assert line["state"] == "broken"
+    assert cause in line["why"]
+    assert "faulty 1.0" in line["why"]
+    with pytest.raises(tg.PluginError, match="faulty"):
+        bench.engine({"provider": "faulty"})
+
+
+def test_a_duplicate_name_names_both_owners(bench, install):
+    install("one", "providers", provider(), name="same")
+    install("two", "providers", provider(), name="same")
+    with pytest.raises(tg.PluginError, match=r"(one|two) 1\.0.*(one|two) 1\.0"):
+        bench.engine({"provider": "same"})
+
+
+def test_without_a_task_the_ladder_goes_by_rank_and_skips_what_cannot_run(bench, install):
+    install("aaa", "providers", provider("second", rank=2))
+    install("zzz", "providers", provider("first", rank=1))
+    install("absent", "providers", provider("absent", fetched=False))
+    install("cloud", "providers", provider("cloud", network=True))
+    install("faulty", "providers", "import no_such_runtime")
+    allowed = ["aaa", "zzz", "absent", "cloud", "faulty", "synthetic"]
+    with bench.engine(modes=None, plugins=allowed) as engine:
+        assert engine.modes == ("first", "second")
+    for note in ("thermogate fetch --task", "uses the network", "no_such_runtime"):
+        assert note in bench.said
+
+
+def test_a_missing_model_gives_the_fetch_command(bench, install):
+    install("absent", "providers", provider(fetched=False))
+    task = bench.task({"provider": "absent"})
+    result = cli("run", "--task", task, bench.image)
+    assert result.exit_code == 2
+    assert f"thermogate fetch --task {task}" in result.stderr
+    fetched = cli("fetch", "--json", "--task", task)
+    assert (fetched.exit_code, lines(fetched.stdout)[0]["state"]) == (1, "failed")
+
+
+def test_a_setting_that_a_plugin_does_not_take_is_refused(bench, install):
+    install("mine", "providers", provider())
+    with pytest.raises(tg.ConfigurationError, match=r"modes\[0\].options must be left out"):
+        bench.engine({"provider": "mine", "options": {"fast": True}})
+
+
+def test_a_plugin_outside_the_tasks_list_is_never_imported(bench, install):
+    install("bystander", "sensors", "")
+    task = bench.task(sensors=None, plugins=["linux"])
+    assert cli("status", "--task", task).exit_code == cli("plugins", "--task", task).exit_code == 0
+    assert "bystander" not in sys.modules
+
+
+def test_a_broken_sensor_stops_admission_unless_the_task_names_its_sensors(bench, install):
+    install("faulty", "sensors", "import no_such_driver")
+    with pytest.raises(tg.PluginError, match="no_such_driver"):
+        bench.engine(sensors=None, allow_unmonitored_heat=True)
+    assert "no_such_driver" in lines(cli("status", "--json").stdout)[0]["why"]
+    with bench.engine() as engine:
+        assert engine.run(bench.image).ready
+
+
+@pytest.mark.parametrize(
+    ("reading", "thermal", "why"),
+    [
+        (
+            "tg.PlatformObservation(self.now(), tg.ThermalState.NOMINAL, headroom_c=30)",
+            "fair",
+            None,
+        ),
+        ("tg.PlatformObservation(self.now(), tg.ThermalState.SERIOUS)", "serious", "throttling"),
+        ("tg.PlatformObservation(self.now())", None, "can't read the heat"),
+        ("tg.PlatformObservation(self.now() - 9, tg.ThermalState.FAIR)", "fair", "old reading"),
+        ("tg.PlatformObservation(self.now() + 9, tg.ThermalState.FAIR)", None, "in the future"),
+        ("1 / 0", None, "raised ZeroDivisionError"),
+        ("time.sleep(5)", None, "no answer in time"),
+    ],
+)
+def test_sensors_combine_to_the_worst(bench, install, reading, thermal, why):
+    install("mine", "sensors", SENSOR.format(reading=reading))
+    bench.set(thermal="fair", headroom_c=7)
+    [status] = lines(
+        cli("status", "--json", "--task", bench.task(sensors=SYNTHETIC_AND_MINE)).stdout
+    )
+    assert (status["thermal"], status["admitted"]) == (thermal, why is None)
+    assert status["headroom_c"] == (7 if thermal else None)
+    assert status["available_bytes"] == 8192 * 2**20
+    assert (why or "") in (status["why"] or "")
+
+
+def test_a_worker_makes_no_connection_and_prints_nothing(bench, install, capfd):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f"__import__('socket').socket().connect({server.getsockname()})"
+        install("mine", "providers", provider(misdeed=f"print(request.prompt.text); {connect}"))
+        with bench.engine({"provider": "mine"}) as engine:
+            result = engine.run(bench.image, SECRET)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+    assert (result.reason, result.detail) == ("provider_rejected", "it raised PermissionError")
+    assert SECRET not in "".join(capfd.readouterr())
+
+
+def test_a_digest_that_changes_in_the_worker_is_rejected(bench, install):
+    swap = "self.metadata = tg.LocalProviderMetadata('other', '0' * 64, '0' * 64)"
+    install("mine", "providers", provider(misdeed=swap))
+    with bench.engine({"provider": "mine"}) as engine:
+        assert engine.run(bench.image).reason == "provider_rejected"
+
+
+def test_results_that_keep_being_lost_to_heat_stop_the_batch(bench, install):
+    flag = bench.folder / "hot"
+    install("heater", "providers", provider(misdeed=f"open({str(flag)!r}, 'w').close()"))
+    state = f"tg.ThermalState(2 * __import__('os').path.exists({str(flag)!r}))"
+    install(
+        "mine", "sensors", SENSOR.format(reading=f"tg.PlatformObservation(self.now(), {state})")
+    )
+    results = []
+    with bench.engine({"provider": "heater"}, sensors=SYNTHETIC_AND_MINE) as engine:
+        for result in engine.run_batch([bench.image] * 4):
+            results.append((result.reason, result.stopped))
+            flag.unlink(missing_ok=True)
+    assert results == [("resources", stopped) for stopped in (False, False, True, True)]
+    assert "max_output_tokens" in result.detail
+
+
+def test_a_plan_takes_its_tiers_from_the_installed_catalogs(bench, install):
+    task = bench.task(synthetic("only"))
+    cli("qualify", "--task", task)
+    install("fleet", "catalogs", CATALOG.format(name="kiosk.v1"))
+    assert lines(cli("plan", "--json", "--task", task).stdout)[0]["tier_name"] == "kiosk.v1"
+    install("rival", "catalogs", CATALOG.format(name="mobile.v1"))
+    assert "rival 1.0 and thermogate" in cli("plan", "--task", task).stderr
