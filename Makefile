@@ -38,9 +38,9 @@ $(BIN)/python:
 
 .venv/.installed: $(RECIPES) | $(BIN)/python
 	@echo "Installing into .venv; the first time takes a few minutes."
-	$(INSTALL) -e . $(RUN_PLUGINS:%=-e ./%)
+	$(INSTALL) -e ".[report]" $(RUN_PLUGINS:%=-e ./%)
 	@touch $@
 
 .venv/.installed-dev: $(RECIPES) | $(BIN)/python
-	$(INSTALL) -e ".[dev]" $(PLUGINS:%=-e ./%)
+	$(INSTALL) -e ".[dev,report]" $(PLUGINS:%=-e ./%)
 	@touch $@ .venv/.installed

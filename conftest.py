@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,6 +15,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-model", action="store_true", help="only the tests that need no model")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """A real model wants every core to itself."""
+    return min(os.cpu_count(), 4) if config.getoption("--no-model") else 0
 
 
 def pytest_collection_modifyitems(config, items):

@@ -4,45 +4,19 @@ Both start from the file, use the same model, precision and prompt, and stop at 
 They take turns, in alternating order.
 """
 
-import io
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import torch
-from PIL import Image
-from transformers import AutoModelForImageTextToText, AutoProcessor
-
 import thermogate
+from plain import PROMPT, plain_script
 from support import SMALL, real_task, row
 from thermogate.engine.samples import draw_sample
-from thermogate_transformers.offer import fastest_dtype
 
-PROMPT = "Describe this image in great detail."
 TOKENS = 32
 CASES = ((False, (640, 480), 12), (False, (4032, 3024), 12), (True, (1300, 600), 4))
-
-
-def plain_script() -> Callable[[Path, bool], int]:
-    processor = AutoProcessor.from_pretrained(SMALL, local_files_only=True)
-    model = AutoModelForImageTextToText.from_pretrained(
-        SMALL, dtype=getattr(torch, fastest_dtype()), local_files_only=True
-    )
-
-    def describe(file: Path, split: bool) -> int:
-        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": PROMPT}]}
-        chat = processor.apply_chat_template([turn], add_generation_prompt=True)
-        image = Image.open(io.BytesIO(file.read_bytes()))
-        inputs = processor(text=chat, images=[image], return_tensors="pt", do_image_splitting=split)
-        with torch.inference_mode():
-            output = model.generate(**inputs, max_new_tokens=TOKENS, do_sample=False)
-        tokens = output[0, inputs["input_ids"].shape[1] :]
-        processor.decode(tokens, skip_special_tokens=True)
-        return len(tokens)
-
-    return describe
 
 
 def compare(sides: dict[str, Callable[[], int | None]], pairs: int) -> tuple[float, float]:
@@ -57,7 +31,7 @@ def compare(sides: dict[str, Callable[[], int | None]], pairs: int) -> tuple[flo
 
 
 def main() -> None:
-    plain = plain_script()
+    plain = plain_script(TOKENS)
     row("Image", "Split", "Pairs", "Plain script", "Engine", "Difference")
     for split, size, pairs in CASES:
         modes = [{"provider": "transformers", "model": SMALL, "options": {"split": split}}]

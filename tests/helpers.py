@@ -100,6 +100,40 @@ def synthetic(name, **options):
     return {"provider": "synthetic", "model": name, "options": options}
 
 
+PROVIDER = """
+class Offer(tg.ProviderOffer):
+    name, rank = {name!r}, {rank}
+
+    def metadata(self):
+        return tg.LocalProviderMetadata("mine", tg.digest_of(self.name), tg.digest_of(0), {network})
+
+    def is_fetched(self):
+        return {fetched}
+
+    def load(self):
+        return Model(self.metadata())
+
+class Model:
+    def __init__(self, metadata):
+        self.metadata = metadata
+
+    def rehearse(self, request):
+        return tg.VLMResult(request.digest, tg.RuntimeMetadata(self.metadata, 0, 1), "fine")
+
+    def infer(self, request):
+        {misdeed}
+        return self.rehearse(request)
+
+@tg.hookimpl
+def thermogate_providers():
+    return [Offer()]
+"""
+
+
+def provider_source(name="mine", rank=1, network=False, fetched=True, misdeed="pass"):
+    return PROVIDER.format(**locals())
+
+
 def toml(value):
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key} = {toml(each)}" for key, each in value.items()) + "}"

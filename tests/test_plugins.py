@@ -4,36 +4,8 @@ import sys
 import pytest
 
 import thermogate as tg
-from helpers import SECRET, cli, lines, synthetic
+from helpers import SECRET, cli, lines, provider_source, synthetic
 
-PROVIDER = """
-class Offer(tg.ProviderOffer):
-    name, rank = {name!r}, {rank}
-
-    def metadata(self):
-        return tg.LocalProviderMetadata("mine", tg.digest_of(self.name), tg.digest_of(0), {network})
-
-    def is_fetched(self):
-        return {fetched}
-
-    def load(self):
-        return Model(self.metadata())
-
-class Model:
-    def __init__(self, metadata):
-        self.metadata = metadata
-
-    def rehearse(self, request):
-        return tg.VLMResult(request.digest, tg.RuntimeMetadata(self.metadata, 0, 1), "fine")
-
-    def infer(self, request):
-        {misdeed}
-        return self.rehearse(request)
-
-@tg.hookimpl
-def thermogate_providers():
-    return [Offer()]
-"""
 SENSOR = """
 import time
 
@@ -58,10 +30,6 @@ def thermogate_catalogs():
 SYNTHETIC_AND_MINE = [{"name": "synthetic", "options": {"file": "reading.json"}}, {"name": "mine"}]
 
 
-def provider(name="mine", rank=1, network=False, fetched=True, misdeed="pass"):
-    return PROVIDER.format(**locals())
-
-
 def listed(plugin):
     return [line for line in lines(cli("plugins", "--json").stdout) if line["plugin"] == plugin]
 
@@ -80,10 +48,14 @@ def test_the_built_in_plugins_come_through_entry_points():
     [
         ("import no_such_runtime", "v1", "No module named 'no_such_runtime'"),
         ("raise SystemExit(1)", "v1", "SystemExit"),
-        (provider().replace("thermogate_providers", "thermogate_provider"), "v1", "no function"),
-        (provider().replace("providers()", "providers(modle)"), "v1", "modle"),
-        (provider().replace("[Offer()]", "['offer']"), "v1", "list of ProviderOffer"),
-        (provider(), "v2", "thermogate.v2.providers"),
+        (
+            provider_source().replace("thermogate_providers", "thermogate_provider"),
+            "v1",
+            "no function",
+        ),
+        (provider_source().replace("providers()", "providers(modle)"), "v1", "modle"),
+        (provider_source().replace("[Offer()]", "['offer']"), "v1", "list of ProviderOffer"),
+        (provider_source(), "v2", "thermogate.v2.providers"),
     ],
     ids=["import", "exit", "hook name", "argument", "return value", "api version"],
 )
@@ -98,17 +70,17 @@ def test_a_broken_plugin_is_listed_with_its_cause(bench, install, source, api, c
 
 
 def test_a_duplicate_name_names_both_owners(bench, install):
-    install("one", "providers", provider(), name="same")
-    install("two", "providers", provider(), name="same")
+    install("one", "providers", provider_source(), name="same")
+    install("two", "providers", provider_source(), name="same")
     with pytest.raises(tg.PluginError, match=r"(one|two) 1\.0.*(one|two) 1\.0"):
         bench.engine({"provider": "same"})
 
 
 def test_without_a_task_the_ladder_goes_by_rank_and_skips_what_cannot_run(bench, install):
-    install("aaa", "providers", provider("second", rank=2))
-    install("zzz", "providers", provider("first", rank=1))
-    install("absent", "providers", provider("absent", fetched=False))
-    install("cloud", "providers", provider("cloud", network=True))
+    install("aaa", "providers", provider_source("second", rank=2))
+    install("zzz", "providers", provider_source("first", rank=1))
+    install("absent", "providers", provider_source("absent", fetched=False))
+    install("cloud", "providers", provider_source("cloud", network=True))
     install("faulty", "providers", "import no_such_runtime")
     allowed = ["aaa", "zzz", "absent", "cloud", "faulty", "synthetic"]
     with bench.engine(modes=None, plugins=allowed) as engine:
@@ -118,7 +90,7 @@ def test_without_a_task_the_ladder_goes_by_rank_and_skips_what_cannot_run(bench,
 
 
 def test_a_missing_model_gives_the_fetch_command(bench, install):
-    install("absent", "providers", provider(fetched=False))
+    install("absent", "providers", provider_source(fetched=False))
     task = bench.task({"provider": "absent"})
     result = cli("run", "--task", task, bench.image)
     assert result.exit_code == 2
@@ -128,7 +100,7 @@ def test_a_missing_model_gives_the_fetch_command(bench, install):
 
 
 def test_a_setting_that_a_plugin_does_not_take_is_refused(bench, install):
-    install("mine", "providers", provider())
+    install("mine", "providers", provider_source())
     with pytest.raises(tg.ConfigurationError, match=r"modes\[0\].options must be left out"):
         bench.engine({"provider": "mine", "options": {"fast": True}})
 
@@ -180,7 +152,9 @@ def test_sensors_combine_to_the_worst(bench, install, reading, thermal, why):
 def test_a_worker_makes_no_connection_and_prints_nothing(bench, install, capfd):
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = f"__import__('socket').socket().connect({server.getsockname()})"
-        install("mine", "providers", provider(misdeed=f"print(request.prompt.text); {connect}"))
+        install(
+            "mine", "providers", provider_source(misdeed=f"print(request.prompt.text); {connect}")
+        )
         with bench.engine({"provider": "mine"}) as engine:
             result = engine.run(bench.image, SECRET)
         server.setblocking(False)
@@ -192,14 +166,14 @@ def test_a_worker_makes_no_connection_and_prints_nothing(bench, install, capfd):
 
 def test_a_digest_that_changes_in_the_worker_is_rejected(bench, install):
     swap = "self.metadata = tg.LocalProviderMetadata('other', '0' * 64, '0' * 64)"
-    install("mine", "providers", provider(misdeed=swap))
+    install("mine", "providers", provider_source(misdeed=swap))
     with bench.engine({"provider": "mine"}) as engine:
         assert engine.run(bench.image).reason == "provider_rejected"
 
 
 def test_results_that_keep_being_lost_to_heat_stop_the_batch(bench, install):
     flag = bench.folder / "hot"
-    install("heater", "providers", provider(misdeed=f"open({str(flag)!r}, 'w').close()"))
+    install("heater", "providers", provider_source(misdeed=f"open({str(flag)!r}, 'w').close()"))
     state = f"tg.ThermalState(2 * __import__('os').path.exists({str(flag)!r}))"
     install(
         "mine", "sensors", SENSOR.format(reading=f"tg.PlatformObservation(self.now(), {state})")

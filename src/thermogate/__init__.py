@@ -7,7 +7,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 from thermogate.admission.budget import EdgeBudget
+from thermogate.admission.cadence import CadenceProfile, MultimodalThermalBudget
 from thermogate.admission.gate import Admission, Outlook, ThermalGate
+from thermogate.admission.session import (
+    LocalMultimodalWork,
+    MultimodalThermalSession,
+    SessionOutcome,
+)
 from thermogate.contracts.checks import MAX_MEMORY_BYTES
 from thermogate.contracts.digests import digest_of
 from thermogate.contracts.errors import (
@@ -79,8 +85,10 @@ if TYPE_CHECKING:
     from thermogate.engine.events import Event
     from thermogate.engine.files import digest_file, forget_cached_pages
     from thermogate.engine.images import read_image
+    from thermogate.engine.live import Frames
     from thermogate.engine.result import Result
     from thermogate.engine.runner import Engine
+    from thermogate.engine.sensors import open_sensors
     from thermogate.engine.task import Task
     from thermogate.engine.worker.memory import release_freed_memory
 
@@ -89,10 +97,12 @@ _ENGINE_MODULES = {
     "AsyncEngine": "aio",
     "Engine": "runner",
     "Event": "events",
+    "Frames": "live",
     "Result": "result",
     "Task": "task",
     "digest_file": "files",
     "forget_cached_pages": "files",
+    "open_sensors": "sensors",
     "read_image": "images",
     "release_freed_memory": "worker.memory",
 }
@@ -107,12 +117,14 @@ __all__ = [
     "AbstainReason",
     "Admission",
     "AsyncEngine",
+    "CadenceProfile",
     "ConfigurationError",
     "ContractError",
     "DeviceTier",
     "EdgeBudget",
     "Engine",
     "Event",
+    "Frames",
     "GateReason",
     "HeldError",
     "Host",
@@ -120,11 +132,14 @@ __all__ = [
     "ImageRegion",
     "InvalidInputError",
     "LocalMode",
+    "LocalMultimodalWork",
     "LocalProviderMetadata",
     "MemoryPressure",
     "Modality",
     "ModalityCapability",
     "ModalityProfile",
+    "MultimodalThermalBudget",
+    "MultimodalThermalSession",
     "Options",
     "Outlook",
     "PlanOutcome",
@@ -141,6 +156,7 @@ __all__ = [
     "RuntimeMetadata",
     "Sensor",
     "SensorDetail",
+    "SessionOutcome",
     "Task",
     "ThermalGate",
     "ThermalOutcome",
@@ -163,6 +179,7 @@ __all__ = [
     "hookimpl",
     "judge_heat",
     "judge_memory",
+    "open_sensors",
     "plan_vlm_execution",
     "read_image",
     "read_toml",

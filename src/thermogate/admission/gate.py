@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from thermogate.admission.budget import EdgeBudget
 from thermogate.admission.evidence import GateReport
+from thermogate.admission.pacer import ASK_AGAIN_S, Pacer
 from thermogate.admission.timing import CheckedClock, elapsed, is_fresh
 from thermogate.admission.window import LatencyWindow
 from thermogate.contracts.checks import check_finite, check_type, check_whole
@@ -45,6 +46,8 @@ class Outlook(Struct, frozen=True):
     reason: GateReason
     mode_index: int | None = None
     reading: PlatformObservation | None = None
+    wait_ms: float = 0
+    """How long to wait before asking again; 0 to submit now."""
 
 
 def check_reading(
@@ -116,6 +119,7 @@ class ThermalGate:
         self._windows = [LatencyWindow(budget.window) for _ in modes]
         self._calls = [0] * len(modes)
         self._p95_ms: list[float | None] = [None] * len(modes)
+        self._pacer: Pacer | None = None  # Made when first asked, so it costs others nothing.
 
     @property
     def mode_floor(self) -> int:
@@ -191,21 +195,45 @@ class ThermalGate:
         finally:
             self._turn.release()
 
+    def wait_ms(self) -> float:
+        """How long to wait before submitting, so that the call should end cool enough.
+
+        Wait, and ask again until it gives 0. It gives 0 too where waiting can't help: on a closed
+        gate or a spent ladder. With unknown or unfit readings it never does, so bound the wait.
+        """
+        return self.outlook().wait_ms
+
     def outlook(self, needs: Sequence[int] | None = None) -> Outlook:
         """Take a reading and say what `admit` would do. Spends no operation, moves no floor."""
         if self._closed:
             return Outlook(GateReason.CLOSED)
         if not self._turn.acquire(blocking=False):
-            return Outlook(GateReason.RESOURCES)
+            return Outlook(GateReason.RESOURCES, wait_ms=ASK_AGAIN_S * 1000)
         try:
+            needs, self._pacer = needs or self._needs, self._pacer or Pacer()
             reading = self._read() if self._tick() else GateReason.CLOCK
             if isinstance(reading, GateReason):
-                return Outlook(reading)
-            index = self._first_fit(reading, needs or self._needs)
+                return Outlook(reading, wait_ms=0 if self._closed else ASK_AGAIN_S * 1000)
+            index = self._first_fit(reading, needs)
             reason = GateReason.RESOURCES if index is None else GateReason.READY
-            return Outlook(reason, index, reading)
+            return Outlook(reason, index, reading, self._pace(self._pacer, reading, needs) * 1000)
         finally:
             self._turn.release()
+
+    def next_session(self, modes: Sequence[LocalMode], floor: int) -> "ThermalGate":
+        """Close this gate, and open one that keeps only what was learnt of the device's heat."""
+        self.close()
+        gate = ThermalGate(
+            self._profile,
+            modes,
+            self._budget,
+            self._observe,
+            clock=self._clock.source,
+            heat_monitored=self._heat_monitored,
+        )
+        gate.step_down(floor)
+        gate._pacer = self._pacer
+        return gate
 
     def step_down(self, floor: int) -> None:
         """Give up the modes above `floor`, as when one can't be loaded. Never moves back."""
@@ -296,6 +324,8 @@ class ThermalGate:
         if reading is None or reading.observed_at < self._last_observed_at:
             return GateReason.OBSERVATION
         self._reading, self._last_observed_at = reading, reading.observed_at
+        if self._pacer:
+            self._pacer.note_reading(self._now, reading)
         return reading
 
     def _first_fit(self, reading: PlatformObservation, needs: Sequence[int]) -> int | None:
@@ -304,6 +334,13 @@ class ThermalGate:
             if mode.bears_heat(reading) and mode.has_memory(reading, needs[index]):
                 return index
         return None
+
+    def _pace(self, pacer: Pacer, reading: PlatformObservation, needs: Sequence[int]) -> float:
+        """Heat passes and the floor never moves back, so the best mode is worth waiting for."""
+        for index in range(self._floor, len(self._modes)):
+            if self._modes[index].has_memory(reading, needs[index]):
+                return pacer.wait_s(self._now, reading, self._modes[index].max_thermal)
+        return ASK_AGAIN_S if self._floor < len(self._modes) else 0
 
     def _land(self, admission: Admission) -> None:
         if admission is None or admission is not self._in_flight:
@@ -317,8 +354,11 @@ class ThermalGate:
         index = admission.mode_index
         duration_ms = elapsed(admission.started_at, self._now, self._budget.max_latency_ms)
         self._calls[index] += 1
-        self._p95_ms[index] = p95_ms = self._windows[index].add(duration_ms)
-        return max(duration_ms, p95_ms)
+        self._windows[index].add(duration_ms, self._now)
+        self._p95_ms[index] = p95_ms = self._windows[index].p95_ms()
+        if self._pacer:
+            self._pacer.note_call(index, admission.started_at, self._now)
+        return max(duration_ms, p95_ms or 0)
 
     def _conclude(
         self, reason: GateReason, mode_index: int | None = None, value: _T | None = None

@@ -10,32 +10,39 @@ class CheckedClock:
     """A caller's clock, which is void once it raises, is not a finite number, or goes back."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
+        self.source = clock
         self._latest = -math.inf
 
-    def read(self) -> float | None:
+    def peek(self) -> float | None:
+        """The time, without holding later readings to it."""
         try:
-            now = self._clock()
+            now = self.source()
         except Exception:
             return None
-        if not is_finite(now) or now < self._latest:
-            return None
-        self._latest = now
+        return now if is_finite(now) and now >= self._latest else None
+
+    def read(self) -> float | None:
+        if (now := self.peek()) is not None:
+            self._latest = now
         return now
 
 
-def elapsed(start: float, end: float, limit: float, per_second: int = 1000) -> float:
-    """The time from `start` to `end`, in the limit's unit; exactly the limit if it rounds to it.
+def elapsed(start: float, end: float, limit: float, per_unit: int = 1000) -> float:
+    """The time from `start` to `end`, in milliseconds; exactly the limit if it rounds to it.
 
+    `per_unit` is the milliseconds in one unit of the clock.
     Floats can't hold most decimal times, so `10.1 - 10` and `1000000.1 - 1000000` fall on either
     side of 100 ms. A value equal to its limit must pass at any clock reading.
     """
-    span = (end - start) * per_second
-    if limit < span <= limit + per_second * (1e-12 + 4 * math.ulp(end)):
-        return limit
-    return span
+    span = (end - start) * per_unit
+    return limit if abs(span - limit) <= per_unit * (1e-12 + 4 * math.ulp(end)) else span
 
 
-def is_fresh(since: float, now: float, limit: float, per_second: int = 1000) -> bool:
+def time_left(since_ms: float, now_ms: float, period_ms: float) -> float:
+    """What remains of a period; 0 once it has passed."""
+    return max(0, period_ms - elapsed(since_ms, now_ms, period_ms, per_unit=1))
+
+
+def is_fresh(since: float, now: float, limit: float, per_unit: int = 1000) -> bool:
     """Whether something from `since` is neither from the future nor older than the limit."""
-    return 0 <= elapsed(since, now, limit, per_second) <= limit
+    return 0 <= elapsed(since, now, limit, per_unit) <= limit

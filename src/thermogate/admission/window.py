@@ -1,5 +1,6 @@
 """A rolling p95."""
 
+import math
 from bisect import bisect_left, insort
 from collections import deque
 
@@ -9,13 +10,18 @@ class LatencyWindow:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._arrivals: deque[float] = deque()
+        self._arrivals: deque[tuple[float, float]] = deque()
         self._sorted: list[float] = []
 
-    def add(self, duration_ms: float) -> float:
-        """Record a duration. Returns the new p95: the sorted sample at rank ceil(0.95 n)."""
+    def add(self, duration_ms: float, at: float) -> None:
         if len(self._arrivals) == self._size:
-            del self._sorted[bisect_left(self._sorted, self._arrivals.popleft())]
-        self._arrivals.append(duration_ms)
+            del self._sorted[bisect_left(self._sorted, self._arrivals.popleft()[0])]
+        self._arrivals.append((duration_ms, at))
         insort(self._sorted, duration_ms)
-        return self._sorted[(95 * len(self._sorted) + 99) // 100 - 1]
+
+    def p95_ms(self, since: float = -math.inf) -> float | None:
+        """The sorted sample at rank ceil(0.95 n), of those added at `since` or later."""
+        samples = self._sorted
+        if samples and self._arrivals[0][1] < since:
+            samples = sorted(duration for duration, at in self._arrivals if at >= since)
+        return samples[(95 * len(samples) + 99) // 100 - 1] if samples else None

@@ -23,6 +23,8 @@ _COMMANDS = {
     "fetch": "Download a task's models. The only command that uses the network.",
     "qualify": "Measure the modes on this host.",
     "plan": "Give peak memory, and the smallest tier that holds it.",
+    "simulate": "Say what a task would do for an hour on a hot board.",
+    "report": "Draw the evidence of a run or a simulation.",
 }
 
 

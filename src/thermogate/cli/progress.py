@@ -3,6 +3,7 @@
 import contextlib
 import re
 import sys
+import time
 from collections.abc import Iterator
 from typing import Self
 
@@ -11,13 +12,15 @@ import click
 from thermogate.cli.common import printable
 from thermogate.engine.events import Event
 
+_LOG_AGAIN_AFTER_S = 60
+
 
 class Display:
-    """An observer for the engine. A terminal gets one live line; a log gets each change once."""
+    """An observer for the engine. A terminal gets one live line; a log, a line now and then."""
 
     def __init__(self) -> None:
         self._count = ""
-        self._last_logged = ""
+        self._quiet_until: dict[str, float] = {}
         self._live = None
         if sys.stderr.isatty():
             from rich import progress
@@ -44,11 +47,11 @@ class Display:
         elif self._live:
             self._live.update(self._line, description=self._count + message)
         else:
-            # A wait repeats itself four times a second, with only its figures changing.
-            gist = re.sub(r"\(.*\)", "", message)
-            if gist != self._last_logged:
-                click.echo(message, err=True)
-            self._last_logged = gist
+            # Waits and calls repeat themselves, with only their figures changing.
+            gist, now = re.sub(r"\(.*\)", "", message), time.monotonic()
+            if now >= self._quiet_until.get(gist, now):
+                self._quiet_until[gist] = now + _LOG_AGAIN_AFTER_S
+                click.echo(self._count + message, err=True)
 
     def count(self, done: int, total: int | None) -> None:
         """Show how far a batch has come."""

@@ -1,5 +1,4 @@
 import sys
-import threading
 from typing import Any
 
 import click
@@ -18,6 +17,7 @@ from thermogate.contracts.plugins import Host
 from thermogate.contracts.sizes import format_bytes
 from thermogate.engine.candidates import runnable_candidates
 from thermogate.engine.clock import boot_clock
+from thermogate.engine.context import Context
 from thermogate.engine.ladder import Qualifier, Rung
 from thermogate.engine.sensors import SensorSet
 from thermogate.engine.task import as_task
@@ -35,7 +35,7 @@ def command(task_file: str | None, allow_unmonitored_heat: bool, as_json: bool) 
     lines: list[dict[str, Any]] = []
     with Display() as display, SensorSet(task, registry, Host(boot_clock)) as sensors:
         sensors.require_fit_for_work(allow_unmonitored_heat or task.allow_unmonitored_heat)
-        qualifier = Qualifier(task, sensors, display, threading.Event())
+        qualifier = Qualifier(Context(task, sensors, display))
         candidates = runnable_candidates(task, registry, display)
         sensors.serve(candidate.offer for candidate in candidates)
         for candidate in candidates:

@@ -1,7 +1,9 @@
 import contextlib
+import functools
+import os
 import sys
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 
 import click
@@ -16,10 +18,11 @@ from thermogate.cli.common import (
     unmonitored_option,
 )
 from thermogate.cli.progress import Display
-from thermogate.contracts.errors import ConfigurationError, HeldError
+from thermogate.contracts.errors import ConfigurationError, HeldError, ThermogateError
 from thermogate.contracts.reasons import GateReason
 from thermogate.engine.events import Event
 from thermogate.engine.inputs import find_inputs
+from thermogate.engine.live import Frames
 from thermogate.engine.output import OutputFile
 from thermogate.engine.result import Result
 from thermogate.engine.runner import Engine
@@ -27,13 +30,23 @@ from thermogate.engine.task import Task, as_task
 
 
 @click.command("run")
-@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, readable=False))
+@click.argument("paths", nargs=-1, type=click.Path(exists=True, readable=False))
 @click.option("--prompt", help="What to ask about each image. Without it, the task's prompt.")
 @task_option
 @click.option(
     "--output", type=click.Path(path_type=Path), help="Also write JSON Lines to this file."
 )
 @click.option("--resume", is_flag=True, help="Run only what --output has no released result for.")
+@click.option(
+    "--watch",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False),
+    help="Run files as they arrive in DIR, freshest first, until Ctrl-C.",
+)
+@click.option(
+    "--recover", is_flag=True, help="Qualify a lost mode again once readings are healthy."
+)
+@click.option("--evidence", type=click.Path(), help="Keep a content-free log, for report to draw.")
 @unmonitored_option
 @json_option
 def command(
@@ -42,6 +55,9 @@ def command(
     task_file: str | None,
     output: Path | None,
     resume: bool,
+    watch: str | None,
+    recover: bool,
+    evidence: str | None,
     allow_unmonitored_heat: bool,
     as_json: bool,
 ) -> None:
@@ -50,16 +66,19 @@ def command(
     Modes with no valid record are qualified first. Nothing is ever downloaded. Each answer is a
     draft for a person to review.
     """
+    if bool(paths) == bool(watch):
+        raise click.UsageError("give either files and folders, or --watch DIR")
     if resume and not output:
         raise click.UsageError("--resume needs --output FILE, the batch to continue")
+    own_files = [os.path.realpath(own) for own in (output, evidence, task_file) if own]
+    if len(set(own_files)) < len(own_files):
+        raise click.UsageError("--output, --evidence and --task must be different files")
     task = as_task(task_file)
     asked = task.prompt_for(prompt, "--prompt")
-    inputs = find_inputs(paths, ignore=[str(own) for own in (output, task_file) if own])
-    if not inputs:
+    inputs = find_inputs(paths, ignore=own_files)
+    if paths and not inputs:
         raise ConfigurationError("there are no files in the folders given")
 
-    reasons: Counter[str] = Counter()
-    stop: Result | None = None
     with contextlib.ExitStack() as stack:
         display = stack.enter_context(Display())
         file = stack.enter_context(OutputFile(output, asked, resume=resume)) if output else None
@@ -67,10 +86,72 @@ def command(
             total, inputs = len(inputs), file.pending(inputs)
             if len(inputs) < total:
                 display(Event(f"{total - len(inputs):,} of {total:,} are already in {output}."))
-            if not inputs:
-                return
-        results = _results(task, inputs, prompt, allow_unmonitored_heat, display)
-        for result in stack.enter_context(contextlib.closing(results)):
+        if paths and not inputs:
+            return
+        open_engine = functools.partial(
+            Engine,
+            task,
+            allow_unmonitored_heat=allow_unmonitored_heat,
+            observer=display,
+            recover=recover,
+            evidence=evidence,
+        )
+        if watch:
+            results = _live(open_engine, task, watch, own_files, prompt, display)
+        else:
+            results = _batch(open_engine, inputs, prompt)
+        stack.enter_context(contextlib.closing(results))
+        all_released = _deliver(results, len(inputs) or None, file, display, as_json)
+    if not all_released:
+        sys.exit(ExitStatus.HELD)
+
+
+def _batch(
+    open_engine: Callable[[], Engine], inputs: Sequence[str], prompt: str | None
+) -> Generator[Result, None, None]:
+    try:
+        engine = open_engine()
+    except HeldError as hold:  # Each input still gets its line.
+        for name in inputs:
+            yield Result(input=name, reason=hold.reason, detail=str(hold), stopped=True)
+        return
+    with engine:
+        yield from engine.run_batch(inputs, prompt)
+
+
+def _live(
+    open_engine: Callable[[], Engine],
+    task: Task,
+    folder: str,
+    ignore: Sequence[str],
+    prompt: str | None,
+    display: Display,
+) -> Generator[Result, None, None]:
+    from thermogate.engine.watch import FolderWatch
+
+    # Watching starts first, so that what arrives during qualification is accounted for.
+    frames = Frames(task.budget.max_waiting_frames)
+    with FolderWatch(folder, frames, task.limits.max_file_bytes, ignore), open_engine() as engine:
+        if (hold := engine.prepare()) and hold.stopped:
+            raise HeldError(GateReason(hold.reason), hold.detail or "")
+        display(Event(f"Watching {folder} for new files. Those already there are left alone."))
+        yield from engine.run_live(frames, prompt)
+    if not os.path.isdir(folder):
+        raise ThermogateError(f"the watched folder has gone ({folder})")
+
+
+def _deliver(
+    results: Iterable[Result],
+    total: int | None,
+    file: OutputFile | None,
+    display: Display,
+    as_json: bool,
+) -> bool:
+    """Write each result as it comes, and a summary however it ends. True if all were released."""
+    reasons: Counter[str] = Counter()
+    stop = None
+    try:
+        for result in results:
             reasons[result.reason] += 1
             if file:
                 file.write(result)
@@ -80,28 +161,14 @@ def command(
                 elif not stop:
                     _print_result(result)
             stop = result if result.stopped else None
-            display.count(reasons.total(), len(inputs))
-
-    click.echo(_summary(reasons), err=True)
+            display.count(reasons.total(), total)
+    finally:
+        if reasons:
+            display(Event(_summary(reasons)))
     if stop:
-        then = " Then add --resume to take up the rest." if output else ""
-        click.echo(f"Stopped, as {printable(stop.detail or '')}.{then}", err=True)
-    if reasons[GateReason.READY] < len(inputs):
-        sys.exit(ExitStatus.HELD)
-
-
-def _results(
-    task: Task, inputs: Sequence[str], prompt: str | None, unmonitored: bool, display: Display
-) -> Generator[Result, None, None]:
-    try:
-        engine = Engine(task, allow_unmonitored_heat=unmonitored, observer=display)
-    except HeldError as hold:  # Each input still gets its line.
-        for name in inputs:
-            yield Result(input=name, reason=hold.reason, detail=str(hold), stopped=True)
-        return
-    with engine:
-        display.count(0, len(inputs))
-        yield from engine.run_batch(inputs, prompt)
+        then = " Then add --resume to take up the rest." if file and total else ""
+        display(Event(f"Stopped, as {stop.detail}.{then}"))
+    return reasons[GateReason.READY] == reasons.total()
 
 
 def _print_result(result: Result) -> None:

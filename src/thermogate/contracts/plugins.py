@@ -75,6 +75,9 @@ class Sensor(Offer, ABC):
         """
         return lambda: None
 
+    def note_work(self, working: bool) -> None:
+        """A model has started or stopped working. Only a simulated device needs telling."""
+
     def close(self) -> None:
         """Give back whatever was opened or subscribed to."""
 

@@ -5,12 +5,14 @@ import functools
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from os import PathLike
 from typing import Self, TypeVar
 
 from thermogate.contracts.errors import ContractError
 from thermogate.engine.clock import boot_clock
 from thermogate.engine.events import Observer, log_event
 from thermogate.engine.images import ImageSource
+from thermogate.engine.live import Frames
 from thermogate.engine.result import Result
 from thermogate.engine.runner import Engine
 from thermogate.engine.task import TaskSource
@@ -32,6 +34,8 @@ class AsyncEngine:
         allow_unmonitored_heat: bool = False,
         observer: Observer = log_event,
         clock: Callable[[], float] = boot_clock,
+        recover: bool = False,
+        evidence: str | PathLike[str] | None = None,
     ) -> None:
         self.clock = clock
         self._stop = threading.Event()
@@ -41,6 +45,8 @@ class AsyncEngine:
             allow_unmonitored_heat=allow_unmonitored_heat,
             observer=observer,
             clock=clock,
+            recover=recover,
+            evidence=evidence,
             stop=self._stop,
         )
         self._engine: Engine | None = None
@@ -71,9 +77,18 @@ class AsyncEngine:
         while result := await self._on_thread(lambda: next(results, None)):
             yield result
 
+    async def run_live(self, frames: Frames, prompt: str | None = None) -> AsyncIterator[Result]:
+        """As `Engine.run_live`. Leaving the loop early closes `frames`."""
+        results = self.engine.run_live(frames, prompt)
+        with frames:
+            while result := await self._on_thread(lambda: next(results, None)):
+                yield result
+
     async def close(self) -> None:
         """End the worker. Calls in flight or waiting give `closed`."""
         self._stop.set()
+        if self._engine:
+            self._engine.interrupt()
         await asyncio.shield(self._on_thread(self._close))
 
     async def __aenter__(self) -> Self:

@@ -112,7 +112,7 @@ def runnable_candidates(task: Task, registry: Registry, observer: Observer) -> l
 
     by_adapter: dict[str, Candidate] = {}
     for candidate in (each for each in found if each not in missing):
-        observer(Event(f"Checking the files of {candidate.name}", passing=True))
+        observer(Event("Checking the models' files", passing=True))
         try:
             first = by_adapter.setdefault(candidate.address.adapter_digest, candidate)
             if first is not candidate:

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from PIL import Image, ImageFile, ImageStat, UnidentifiedImageError
 
-from thermogate.contracts.errors import InvalidInputError
+from thermogate.contracts.errors import ContractError, InvalidInputError
 from thermogate.contracts.vision import ImageInput
 from thermogate.engine.task import Limits
 
@@ -30,6 +30,7 @@ _DECODER_BYTES = {"WEBP": 16, "AVIF": 12, "HEIF": 12, "JPEG2000": 16}
 # JPEG decodes at 1/2, 1/4 or 1/8 size almost free: worth it down to this share of `max_edge`.
 _DRAFT_SHARE = 0.9
 _REDUCING_GAP = 1.5
+_PIXELS_WORTH_A_LOOK = 25_000_000
 _TIFF_SUBFILE_TYPE, _TIFF_THUMBNAIL_OR_MASK = 254, 0b101
 _EXIF_ORIENTATION = 274
 _TURNS = {
@@ -55,7 +56,7 @@ class Photo:
 
     def __init__(self, source: ImageSource, limits: Limits) -> None:
         self._limits = limits
-        data = _read(source, limits.max_file_bytes)
+        data = read_file(source, limits.max_file_bytes)
         with _refusing_damage(limits):
             self._image = image = _open(data)
             _check_pixels(image.size, limits)
@@ -79,6 +80,30 @@ class Photo:
             if turn := _TURNS.get(_orientation(opened)):
                 image = image.transpose(Image.Transpose[turn])
             return encode(_flatten(image))
+
+
+def check_source(image: object) -> None:
+    if not isinstance(image, str | bytes | os.PathLike):
+        raise ContractError("image must be a path, or the bytes of an image file")
+
+
+def source_name(image: ImageSource) -> str | None:
+    return None if isinstance(image, bytes) else os.fspath(image)
+
+
+def looks_unfinished(data: bytes) -> bool:
+    """Whether a file's end is still to come. JPEG and PNG show it; others must be decoded."""
+    if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9"):
+        return False
+    if data.startswith(b"\x89PNG"):
+        return b"IEND" not in data[-1024:]
+    try:
+        read_image(
+            data, Limits(max_file_bytes=len(data), max_pixels=_PIXELS_WORTH_A_LOOK, max_edge=64)
+        )
+    except InvalidInputError as error:
+        return "truncated" in str(error)
+    return False
 
 
 def read_image(source: ImageSource, limits: Limits | None = None) -> ImageInput:
@@ -121,7 +146,7 @@ def _bytes_per_pixel(image: Image.Image) -> int:
     return _DECODER_BYTES.get(image.format or "", 4) + converted
 
 
-def _read(source: ImageSource, max_bytes: int) -> bytes:
+def read_file(source: ImageSource, max_bytes: int) -> bytes:
     if isinstance(source, bytes):
         data = source
     else:

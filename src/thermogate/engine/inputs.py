@@ -15,17 +15,24 @@ def find_inputs(paths: Iterable[str], ignore: Iterable[str] = ()) -> list[str]:
 
     Content decides what is an image, so no extension is passed over. Hidden files are.
     """
-    seen = {os.path.abspath(path) for path in ignore}
+    own = {os.path.realpath(path) for path in ignore}
+    own_names = {os.path.basename(path) for path in own}
+    seen = set()
     walked: set[str] = set()
     inputs = []
     for path in paths:
         for file in _walk(path, walked):
-            if (absolute := os.path.abspath(file)) not in seen:
+            is_own = os.path.basename(file) in own_names and os.path.realpath(file) in own
+            if not is_own and (absolute := os.path.abspath(file)) not in seen:
                 seen.add(absolute)
                 inputs.append(file)
             if len(inputs) > MAX_INPUTS:
                 raise ConfigurationError(f"a batch must have at most {MAX_INPUTS:,} inputs")
     return inputs
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def _walk(root: str, walked: set[str]) -> Iterator[str]:
@@ -42,5 +49,5 @@ def _walk(root: str, walked: set[str]) -> Iterator[str]:
             pending += [
                 os.path.join(path, name)
                 for name in sorted(names, reverse=True)
-                if not name.startswith(".") and name.lower() not in _CLUTTER
+                if not is_clutter(name)
             ]

@@ -1,6 +1,5 @@
 """From candidates and their records to the ladder of qualified modes."""
 
-import threading
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -12,10 +11,9 @@ from thermogate.contracts.readings import MemoryPressure, ThermalState
 from thermogate.contracts.reasons import GateReason
 from thermogate.contracts.sizes import format_bytes
 from thermogate.engine.candidates import Candidate
-from thermogate.engine.events import Event, Observer
+from thermogate.engine.context import Context
 from thermogate.engine.qualification import Trial, WaitOverError, record_file
 from thermogate.engine.records import Record, RecordFile
-from thermogate.engine.sensors import SensorSet
 from thermogate.engine.task import Task
 
 
@@ -54,13 +52,9 @@ class Rung(Struct, frozen=True):
 class Qualifier:
     """Qualifies a task's modes on this host, and keeps the records."""
 
-    def __init__(
-        self, task: Task, sensors: SensorSet, observer: Observer, stop: threading.Event
-    ) -> None:
-        self._task = task
-        self._sensors = sensors
-        self._observer = observer
-        self._stop = stop
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._task = context.task
         self._host_unfit: HeldError | None = None
 
     def qualify(self, candidate: Candidate) -> Rung | HeldError:
@@ -68,9 +62,8 @@ class Qualifier:
         if self._host_unfit:
             return HeldError(self._host_unfit.reason, "not tried, for the same reason")
         file = record_file(self._task, candidate)
-        trial = Trial(self._task, candidate, self._sensors, self._observer, self._stop)
         try:
-            record = trial.run(file.binding)
+            record = Trial(self._context, candidate).run(file.binding)
         except HeldError as hold:
             self._host_unfit = hold if isinstance(hold, WaitOverError) else None
             return hold
@@ -81,7 +74,8 @@ class Qualifier:
 
     def build_ladder(self, candidates: Sequence[Candidate]) -> list[Rung]:
         """The qualified modes, qualifying first those that have no valid record."""
-        stored = [stored_rung(self._task, each, self._sensors.synthetic) for each in candidates]
+        synthetic = self._context.sensors.synthetic
+        stored = [stored_rung(self._task, each, synthetic) for each in candidates]
         # A failure stands, to spare each start its cost, unless that would leave nothing to run.
         if all(isinstance(rung, Rung) and rung.record.failure for rung in stored):
             stored = ["it failed last time"] * len(stored)
@@ -100,16 +94,26 @@ class Qualifier:
             last = list(holds.values())[-1]
             raise HeldError(last.reason, f"no mode could be qualified. {causes}")
         for name, hold in holds.items():
-            self._observer(Event(f"Leaving out {name}: {hold}."))
+            self._context.say(f"Leaving out {name}: {hold}.")
         return ladder
 
+    def requalify(self, lost: Rung, max_latency_ms: float) -> Rung | None:
+        """Measure a lost mode again. It comes back only if it meets the budget in force."""
+        outcome = self._renew(lost.candidate, "readings have been healthy")
+        if isinstance(outcome, Rung) and outcome.record.slowest_ms <= max_latency_ms:
+            self._context.say(f"Starting a new session from {lost.name}.")
+            return outcome
+        why = outcome if isinstance(outcome, HeldError) else "it is still too slow"
+        self._context.say(f"Not taking {lost.name} back: {why}.")
+        return None
+
     def _renew(self, candidate: Candidate, why: str) -> Rung | HeldError:
-        self._observer(Event(f"Qualifying {candidate.name}, as {why}."))
+        self._context.say(f"Qualifying {candidate.name}, as {why}.")
         outcome = self.qualify(candidate)
         if isinstance(outcome, Rung):
             record = outcome.record
             figures = f"{record.slowest_ms / 1000:.1f} s, peak {format_bytes(record.peak_bytes)}"
-            self._observer(Event(f"{outcome.name} is qualified: slowest call {figures}."))
+            self._context.say(f"{outcome.name} is qualified: slowest call {figures}.")
         return outcome
 
 

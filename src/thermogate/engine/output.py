@@ -57,10 +57,10 @@ class OutputFile:
         return [name for name in inputs if name not in done]
 
     def write(self, result: Result) -> None:
-        assert result.input is not None
+        name = result.input or ""
         fields = msgspec.structs.asdict(result) | {
-            "path": _location(result.input),
-            "stamp": self._stamps[result.input],
+            "path": _location(name),
+            "stamp": self._stamps.get(name) or _stamp(name),
             "prompt_digest": self._prompt_digest,
         }
         data = json.dumps(fields).encode() + b"\n"

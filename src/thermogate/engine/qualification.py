@@ -1,7 +1,6 @@
 """Measuring one mode on this host, in a fresh worker."""
 
 import re
-import threading
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,12 +11,11 @@ from thermogate.contracts.reasons import GateReason
 from thermogate.contracts.sizes import format_bytes
 from thermogate.contracts.vision import Prompt, VLMRequest
 from thermogate.engine.candidates import Candidate
-from thermogate.engine.events import Event, Observer
+from thermogate.engine.context import Context
 from thermogate.engine.hardware import describe_hardware
 from thermogate.engine.images import encode, read_image
 from thermogate.engine.records import Binding, Measurement, Record, RecordFile
 from thermogate.engine.samples import draw_sample
-from thermogate.engine.sensors import SensorSet
 from thermogate.engine.task import Check, Task
 from thermogate.engine.waiting import POLL_S, Wait, describe_heat, describe_shortage
 from thermogate.engine.worker.handle import Worker, WorkerEnded
@@ -80,20 +78,10 @@ def _passes(check: Check, answer: str) -> bool:
 class Trial:
     """One qualification. `run` raises `HeldError` if the host's state, not the mode, stopped it."""
 
-    def __init__(
-        self,
-        task: Task,
-        candidate: Candidate,
-        sensors: SensorSet,
-        observer: Observer,
-        stop: threading.Event,
-    ) -> None:
-        self._task = task
+    def __init__(self, context: Context, candidate: Candidate) -> None:
+        self._context = context
+        self._task, self._sensors, self._clock = context.task, context.sensors, context.now
         self._candidate = candidate
-        self._sensors = sensors
-        self._clock = sensors.clock
-        self._observer = observer
-        self._stop = stop
         self._least_bytes = candidate.plugin.ask(candidate.offer.least_bytes)
         self._calls: list[Measurement] = []
         self._resident_bytes: list[int] = []
@@ -108,7 +96,7 @@ class Trial:
 
         self._progress("loading")
         started = self._clock()
-        worker = Worker(self._candidate.address, self._sensors, self._stop)
+        worker = Worker(self._candidate.address, self._context)
         try:
             loaded = load_and_warm(worker, started + self._task.patience.max_load_s)
             load_ms = (self._clock() - started) * 1000
@@ -211,7 +199,7 @@ class Trial:
         return reply, latency_ms, reading
 
     def _wait_until_fit(self) -> PlatformObservation:
-        wait = Wait(self._clock, self._task.patience.max_wait_s)
+        wait = Wait(self._context)
         hottest = max(self._candidate.max_thermal or ThermalState.FAIR, ThermalState.FAIR)
         while True:
             reading, reason = self._sensors.whole_reading(), GateReason.RESOURCES
@@ -224,9 +212,9 @@ class Trial:
             else:
                 return reading
             if wait.is_over(reading):
-                raise WaitOverError(reason, wait.gave_up(why))
+                raise WaitOverError(reason, Wait.gave_up(why, self._task))
             self._progress(f"waiting, as {why}")
-            if self._stop.wait(POLL_S):
+            if self._context.stop.wait(POLL_S):
                 raise WaitOverError(GateReason.CLOSED, "the engine was closed")
 
     @property
@@ -234,4 +222,4 @@ class Trial:
         return self._candidate.offer.synthetic or self._sensors.synthetic
 
     def _progress(self, doing: str) -> None:
-        self._observer(Event(f"Qualifying {self._candidate.name}: {doing}", passing=True))
+        self._context.show_progress(f"Qualifying {self._candidate.name}: {doing}")

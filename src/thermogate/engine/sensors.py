@@ -1,20 +1,21 @@
 """The sensors that a task uses, read as one."""
 
 import contextlib
-import queue
-import threading
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator
 from typing import Self, TypeVar
+
+from msgspec.structs import replace
 
 from thermogate.admission.gate import check_reading
 from thermogate.contracts.errors import ConfigurationError, PluginError
 from thermogate.contracts.plugins import Host, Offer, Sensor, SensorDetail
 from thermogate.contracts.readings import MemoryPressure, PlatformObservation, ThermalState
-from thermogate.engine.task import Task
+from thermogate.engine.reader import MAX_READ_S, Reader
+from thermogate.engine.task import Task, TaskSource, as_task
 from thermogate.registry.discovery import Registry
 from thermogate.registry.hooks import Kind
 
-_MAX_READ_S = 0.5
 _S = TypeVar("_S", ThermalState, MemoryPressure)
 _N = TypeVar("_N", int, float)
 
@@ -35,6 +36,7 @@ class SensorSet:
         self.broken: list[PluginError] = []
         self.fault = ""
         """Why the latest reading was not whole."""
+        self.on_reading: Callable[[PlatformObservation], None] = lambda _: None
         self._max_age_ms = task.budget.max_observation_age_ms
         if task.sensors:
             self._take_named(task, registry, host)
@@ -43,7 +45,7 @@ class SensorSet:
         self.heat_monitored = any(sensor.measures_heat for sensor in self.sensors)
         self.synthetic = any(sensor.synthetic for sensor in self.sensors)
         self._pools = [sensor for sensor in self.sensors if sensor.measures_memory]
-        self._reader = _Reader(self.sensors)
+        self._reader = Reader(self.sensors)
 
     def serve(self, offers: Iterable[Offer]) -> None:
         """A full GPU is no reason to hold a mode that doesn't run on it."""
@@ -65,9 +67,9 @@ class SensorSet:
         if not self.heat_monitored and not allow_unmonitored_heat:
             raise ConfigurationError(NO_HEAT_SENSOR)
 
-    def observe(self, timeout_s: float = _MAX_READ_S) -> PlatformObservation:
+    def observe(self, timeout_s: float = MAX_READ_S) -> PlatformObservation:
         """Read every sensor. One that fails or hangs makes unknown all that it measures."""
-        answers = self._reader.read(min(timeout_s, _MAX_READ_S))
+        answers = self._reader.read(min(timeout_s, MAX_READ_S))
         now = self.clock()
         stamps, heat, memory, faults = [], [], [], []
         for sensor, answer in zip(self.sensors, answers, strict=True):
@@ -87,13 +89,55 @@ class SensorSet:
 
         thermal = _worst([each.thermal for each in heat], ThermalState.CRITICAL)
         free = [each.available_bytes for each in memory]
-        return PlatformObservation(
+        combined = PlatformObservation(
             min(stamps, default=now),
             thermal,
             _worst([each.memory_pressure for each in memory], MemoryPressure.CRITICAL),
             None if None in free else min(_known(free), default=None),
             None if thermal is None else min(_known(r.headroom_c for r in heat), default=None),
         )
+        self.on_reading(combined)
+        return combined
+
+    def subscribe(self, notify: Callable[[PlatformObservation], None]) -> Callable[[], None]:
+        """Pass on each sensor's notices, joined with the others' readings."""
+
+        def join(notice: PlatformObservation) -> None:
+            now = self.observe()
+            if now.thermal is not None:  # The change may be over already, and must still count.
+                now = replace(
+                    now, thermal=_worst([now.thermal, notice.thermal], ThermalState.CRITICAL)
+                )
+            notify(now)
+
+        subscriptions = contextlib.ExitStack()
+        for sensor in self.sensors:
+            subscriptions.callback(sensor.subscribe(join))
+        return subscriptions.close
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """Tell the sensors that a model is at work, which is what heats a simulated device."""
+        for sensor in self.sensors:
+            sensor.note_work(True)
+        try:
+            yield
+        finally:
+            for sensor in self.sensors:
+                sensor.note_work(False)
+
+    def details(self) -> list[SensorDetail]:
+        """What lies behind the latest reading."""
+        return [detail for sensor in self.sensors for detail in _details(sensor)]
+
+    def limit_c(self) -> float | None:
+        """The limit of the die that has the least headroom."""
+        dies = [
+            (each.limit_c - each.temperature_c, each.limit_c)
+            for each in self.details()
+            if each.limit_c is not None and each.temperature_c is not None
+        ]
+        return min(dies)[1] if dies else None
 
     def whole_reading(self) -> PlatformObservation | None:
         """A reading that a gate would accept, or `None`."""
@@ -150,6 +194,29 @@ class SensorSet:
                 self.broken.append(error)
 
 
+def open_sensors(
+    task: TaskSource = None, *, clock: Callable[[], float] = time.monotonic
+) -> SensorSet:
+    """This host's sensors, or the task's, for a `ThermalGate` or a session of your own."""
+    settings = as_task(task)
+    sensors = SensorSet(settings, Registry(settings.plugins), Host(clock))
+    if sensors.broken:
+        sensors.close()
+        raise sensors.broken[0]
+    return sensors
+
+
+def _details(sensor: Sensor) -> list[SensorDetail]:
+    try:
+        details = list(sensor.details())
+    except Exception as error:
+        return [SensorDetail(sensor.name, True, f"details() raised {type(error).__name__}")]
+    if details:
+        return details
+    measures = sensor.measures_heat or sensor.measures_memory
+    return [SensorDetail(sensor.name, measures, "" if measures else "it found nothing to read")]
+
+
 def _known(values: Iterable[_N | None]) -> list[_N]:
     return [value for value in values if value is not None]
 
@@ -160,57 +227,3 @@ def _worst(states: list[_S | None], critical: _S) -> _S | None:
         return critical
     known = [state for state in states if state is not None]
     return max(known) if known and len(known) == len(states) else None
-
-
-_Answer = PlatformObservation | str
-
-
-class _Reader:
-    """Reads sensors on a thread of its own, so that a read that hangs can't hang the engine."""
-
-    def __init__(self, sensors: Sequence[Sensor]) -> None:
-        self._sensors = sensors
-        self._requests: queue.SimpleQueue[list[_Answer] | None] = queue.SimpleQueue()
-        self._finished: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self.overdue = False
-        self._turn = threading.Lock()
-        self._thread = threading.Thread(target=self._serve, name="thermogate-sensors", daemon=True)
-        self._thread.start()
-
-    def read(self, timeout_s: float) -> list[_Answer]:
-        """Each sensor's reading, or what went wrong with it."""
-        answers: list[_Answer] = []
-        with self._turn:
-            # Nothing queues behind a hung read, and what it gives at last is too old to use.
-            if not self.overdue or self._wait(timeout_s):
-                self.overdue = True
-                self._requests.put(answers)
-                self._wait(timeout_s)
-        in_time = answers[:]
-        return in_time + ["gave no answer in time"] * (len(self._sensors) - len(in_time))
-
-    def close(self) -> None:
-        self._requests.put(None)
-        self._thread.join(_MAX_READ_S)
-
-    def _wait(self, timeout_s: float) -> bool:
-        try:
-            self._finished.get(timeout=timeout_s)
-        except queue.Empty:
-            return False
-        self.overdue = False
-        return True
-
-    def _serve(self) -> None:
-        while (answers := self._requests.get()) is not None:
-            for sensor in self._sensors:
-                try:
-                    reading = sensor.observe()
-                    is_reading = isinstance(reading, PlatformObservation)
-                    answers.append(reading if is_reading else "gave no PlatformObservation")
-                except Exception as error:
-                    answers.append(f"raised {type(error).__name__}")
-            self._finished.put(None)
-        for sensor in self._sensors:
-            with contextlib.suppress(Exception):  # Nobody is left to tell.
-                sensor.close()

@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from thermogate.contracts.errors import ConfigurationError, PluginError
-from thermogate.contracts.plugins import Sensor, SensorDetail
+from thermogate.contracts.plugins import SensorDetail
 from thermogate.contracts.readings import MemoryPressure, PlatformObservation, ThermalState
 from thermogate.contracts.sizes import format_bytes
 from thermogate.engine.sensors import SensorSet
@@ -28,7 +28,6 @@ class Status(Struct, frozen=True):
 def read_status(sensors: SensorSet, allow_unmonitored_heat: bool) -> Status:
     reading = sensors.observe()
     why = _why_held(sensors, reading, allow_unmonitored_heat)
-    details = [detail for sensor in sensors.sensors for detail in _details(sensor)]
     return Status(
         thermal=None if reading.thermal is None else str(reading.thermal),
         memory_pressure=None if reading.memory_pressure is None else str(reading.memory_pressure),
@@ -38,7 +37,7 @@ def read_status(sensors: SensorSet, allow_unmonitored_heat: bool) -> Status:
         admitted=why is None,
         why=why,
         synthetic=sensors.synthetic,
-        sensors=sorted(details + sensors.unused, key=lambda detail: not detail.used),
+        sensors=sorted(sensors.details() + sensors.unused, key=lambda detail: not detail.used),
     )
 
 
@@ -53,17 +52,6 @@ def capture(sensors: SensorSet, folder: Path) -> int:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text, encoding="utf-8", errors="surrogateescape")
     return len(files)
-
-
-def _details(sensor: Sensor) -> list[SensorDetail]:
-    try:
-        details = list(sensor.details())
-    except Exception as error:
-        return [SensorDetail(sensor.name, True, f"details() raised {type(error).__name__}")]
-    if details:
-        return details
-    measures = sensor.measures_heat or sensor.measures_memory
-    return [SensorDetail(sensor.name, measures, "" if measures else "it found nothing to read")]
 
 
 def _why_held(sensors: SensorSet, reading: PlatformObservation, unmonitored: bool) -> str | None:

@@ -54,6 +54,7 @@ class Budget(_Table, frozen=True):
     max_observation_age_ms: _Ms = 500
     window: Annotated[int, Meta(ge=1, le=1024)] = 20
     max_operations: Annotated[int, Meta(ge=1, le=1_000_000)] = 100_000
+    max_waiting_frames: Annotated[int, Meta(ge=1, le=10_000)] = 16
 
     def __post_init__(self) -> None:
         self.settle(slowest_ms=0)
@@ -85,6 +86,8 @@ class Patience(_Table, frozen=True):
     """For a mode to load and warm, and for each qualification call where no budget is given."""
     max_warm_s: _Seconds = 120
     """For the device to reach its working temperature during qualification."""
+    recover_after_s: _Seconds = 60
+    """For how long readings must be healthy before a lost mode is qualified again."""
 
 
 class ModeEntry(_Table, frozen=True):
@@ -118,6 +121,7 @@ class TaskSettings(_Table, frozen=True):
     version: Literal[1] = 1
     prompt: _Text = "Describe this image in one sentence."
     allow_unmonitored_heat: bool = False
+    recover: bool = False
     plugins: tuple[_Text, ...] | None = None
     limits: Limits = Limits()
     budget: Budget = Budget()

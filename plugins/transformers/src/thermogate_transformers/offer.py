@@ -76,6 +76,8 @@ class TransformersOffer(ProviderOffer):
 
     def load(self) -> VLMProvider:
         os.environ["HF_HUB_OFFLINE"] = "1"
+        # Threads that spin for long make one competing process slow a call 2.5 times, not 1.7.
+        os.environ.setdefault("GOMP_SPINCOUNT", "300")
         from thermogate_transformers.provider import TransformersProvider
 
         tiled = tiling.is_tiled(self._image_settings)

@@ -17,9 +17,9 @@ from thermogate import (
     VLMRequest,
     VLMResult,
     forget_cached_pages,
-    release_freed_memory,
 )
 from thermogate_transformers.checkpoint import weight_files
+from thermogate_transformers.speedups import decode_on_every_core, encode_tiles_in_turn
 
 
 class TransformersProvider:
@@ -31,11 +31,12 @@ class TransformersProvider:
             folder, trust_remote_code=False
         )
         self._model = _load_model(folder, getattr(torch, dtype))
+        decode_on_every_core(self._model)
         self._image_options: dict[str, Any] = {"input_data_format": "channels_last"}
         if hasattr(self._processor.image_processor, "do_image_splitting"):
             self._image_options["do_image_splitting"] = split
         if tiled:
-            _encode_tiles_in_turn(self._model.model.vision_model)
+            encode_tiles_in_turn(self._model.model.vision_model)
             if not split:  # Straight to one tile, not up to 2048 pixels and down again.
                 self._image_options["do_resize"] = False
         added = self._processor.tokenizer.added_tokens_decoder.values()
@@ -104,18 +105,3 @@ def _load_model(folder: Path, dtype: Any) -> Any:
     if (folder / "generation_config.json").is_file():
         model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
     return model
-
-
-def _encode_tiles_in_turn(vision_model: Any) -> None:
-    """On a processor, a batch of tiles is no faster than one by one, and needs far more memory."""
-    forward = vision_model.forward
-
-    def in_turn(pixel_values: Any, patch_attention_mask: Any, **options: Any) -> Any:
-        outputs = []
-        for tile, mask in zip(pixel_values.split(1), patch_attention_mask.split(1), strict=True):
-            outputs.append(forward(pixel_values=tile, patch_attention_mask=mask, **options))
-            release_freed_memory()  # Or the heap fragments, and the peak differs from call to call.
-        states = torch.cat([output.last_hidden_state for output in outputs])
-        return type(outputs[0])(last_hidden_state=states)
-
-    vision_model.forward = in_turn

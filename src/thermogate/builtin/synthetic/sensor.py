@@ -1,5 +1,7 @@
-"""A sensor whose readings follow a script, or a file that another program writes."""
+"""A sensor that follows a script, a file that another program writes, or a simulated device."""
 
+import math
+import threading
 from typing import Annotated, Literal
 
 import msgspec
@@ -11,9 +13,12 @@ from thermogate import (
     Options,
     PlatformObservation,
     Sensor,
+    SensorDetail,
     ThermalState,
     hookimpl,
+    judge_heat,
 )
+from thermogate.builtin.synthetic.device import Board, SimulatedDevice, find_board
 
 
 class Step(Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,6 +36,11 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     file: str | None = None
     """A JSON object with a step's keys, read afresh for each reading, in place of the script."""
     measures_heat: bool = True
+    device: str | None = None
+    """A simulated board, which the engine's calls heat. Its heat replaces the script's."""
+    devices: str | None = None
+    speedup: Annotated[float, Meta(ge=0.01, le=1000)] = 1
+    """The device's seconds for each real one."""
 
 
 class SyntheticSensor(Sensor):
@@ -62,6 +72,47 @@ class SyntheticSensor(Sensor):
         )
 
 
+class SimulatedSensor(SyntheticSensor):
+    def __init__(self, host: Host, options: Options, board: Board, speedup: float) -> None:
+        super().__init__(host, options)
+        self._device = SimulatedDevice(board)
+        self._speedup = speedup
+        self._working = False
+        self._degrees: float | None = None
+        self._turn = threading.Lock()
+
+    def observe(self) -> PlatformObservation:
+        limit_c = self._device.board.limit_c
+        with self._turn:
+            self._catch_up()
+            self._degrees = degrees = self._device.read_c()
+        heat = {"thermal": judge_heat(degrees, limit_c), "headroom_c": limit_c - degrees}
+        return msgspec.structs.replace(super().observe(), **heat)
+
+    def details(self) -> list[SensorDetail]:
+        return [
+            SensorDetail(self.name, True, "simulated", self._degrees, self._device.board.limit_c)
+        ]
+
+    def note_work(self, working: bool) -> None:
+        with self._turn:
+            self._catch_up()
+            self._working = working
+
+    def _catch_up(self) -> None:
+        behind_s = max(0, (self._clock() - self._started) * self._speedup - self._device.now_s)
+        if self._working:
+            self._device.work(math.inf, behind_s)
+        else:
+            self._device.rest(behind_s)
+
+
 @hookimpl
 def thermogate_sensors(host: Host, options: Options) -> list[Sensor]:
-    return [SyntheticSensor(host, options)]
+    settings = options.read(Settings)
+    if settings.device is None:
+        return [SyntheticSensor(host, options)]
+    board = find_board(
+        settings.device, options.path(settings.devices) if settings.devices else None
+    )
+    return [SimulatedSensor(host, options, board, settings.speedup)]

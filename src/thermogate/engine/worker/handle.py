@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import weakref
 from typing import Any
 
@@ -15,7 +14,7 @@ import msgspec
 from thermogate.contracts.readings import MemoryPressure, ThermalState
 from thermogate.contracts.reasons import GateReason
 from thermogate.contracts.vision import VLMRequest, answers
-from thermogate.engine.sensors import SensorSet
+from thermogate.engine.context import Context
 from thermogate.engine.worker.messages import HEADER, Call, ModeAddress, Reply, frame
 
 _FASTEST_POLL_S, _SLOWEST_POLL_S = 0.005, 0.1
@@ -43,10 +42,10 @@ class WorkerEnded(Exception):
 class Worker:
     """One mode in a child process. Any load or call that doesn't succeed ends the process."""
 
-    def __init__(self, address: ModeAddress, sensors: SensorSet, stop: threading.Event) -> None:
+    def __init__(self, address: ModeAddress, context: Context) -> None:
         self._address = address
-        self._sensors = sensors
-        self._stop = stop
+        self._sensors = context.sensors
+        self._stop = context.stop
         self._channel, theirs = socket.socketpair()
         with theirs:
             self._process = _spawn(theirs)
@@ -69,7 +68,8 @@ class Worker:
     ) -> Reply:
         pixels = request.image.data if request else b""
         try:
-            reply = self._send_and_receive([frame(message, len(pixels)), pixels], deadline)
+            with self._sensors.working():
+                reply = self._send_and_receive([frame(message, len(pixels)), pixels], deadline)
             if reply.error:
                 raise WorkerEnded(GateReason.PROVIDER, reply.error)
             if request and not answers(reply.result, request, self._address.adapter_digest):

@@ -1,0 +1,105 @@
+"""A simulated device: it heats while it works, cools while it rests, and throttles when hot."""
+
+import copy
+import math
+import random
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from thermogate import ConfigurationError, Options, read_toml
+
+_Celsius = Annotated[float, Meta(ge=-50, le=200)]
+_Rise = Annotated[float, Meta(ge=0, le=500)]
+_Tau = Annotated[float, Meta(ge=0.01, le=100_000)]
+_STEP_S = 0.05
+_BUILT_IN = Path(__file__).with_name("devices.toml")
+
+
+class Board(Struct, frozen=True, forbid_unknown_fields=True):
+    """A device's constants."""
+
+    idle_c: _Celsius
+    slow_rise_c: _Rise
+    slow_tau_s: _Tau
+    fast_rise_c: _Rise
+    fast_tau_s: _Tau
+    limit_c: _Celsius
+    full_throttle_c: _Celsius
+    throttled_speed: Annotated[float, Meta(ge=0.01, le=1)]
+    noise_c: Annotated[float, Meta(ge=0, le=10)]
+    room_c_per_hour: Annotated[float, Meta(ge=-100, le=100)] = 0
+    """How fast the room warms up."""
+
+    def __post_init__(self) -> None:
+        if self.full_throttle_c <= self.limit_c:
+            raise ValueError("full_throttle_c must be above limit_c")
+
+
+def load_boards(file: Path | None = None) -> dict[str, Board]:
+    """The boards of a TOML file, a table for each; without one, the built-in boards."""
+    file = file or _BUILT_IN
+    return {
+        name: Options(table, key=name, source=str(file)).read(Board)
+        for name, table in read_toml(file, "the devices file").items()
+    }
+
+
+def find_board(name: str, file: Path | None = None) -> Board:
+    boards = load_boards(file)
+    if name not in boards:
+        raise ConfigurationError(f"device must be one of: {', '.join(boards) or 'none'}")
+    return boards[name]
+
+
+class SimulatedDevice:
+    """A board on a clock of its own, which moves only when the device rests or works."""
+
+    def __init__(self, board: Board, seed: int = 0) -> None:
+        self.board = board
+        self.now_s = 0.0
+        self.throttled_s = 0.0
+        self._slow_c = self._fast_c = 0.0
+        self._noise = random.Random(seed)
+
+    @property
+    def temperature_c(self) -> float:
+        room_c = self.board.room_c_per_hour * self.now_s / 3600
+        return self.board.idle_c + room_c + self._slow_c + self._fast_c
+
+    @property
+    def speed(self) -> float:
+        """1 up to the limit, then falling in a straight line to `throttled_speed`."""
+        board = self.board
+        over = (self.temperature_c - board.limit_c) / (board.full_throttle_c - board.limit_c)
+        return 1 - (1 - board.throttled_speed) * max(0, min(1, over))
+
+    def read_c(self) -> float:
+        return self._noise.gauss(self.temperature_c, self.board.noise_c)
+
+    def rest(self, seconds: float) -> None:
+        self._advance(seconds, power=0)
+
+    def work(self, work_s: float, for_s: float = math.inf) -> None:
+        """Do what would take `work_s` unthrottled, but stop once `for_s` has passed."""
+        while work_s > 1e-9 and for_s > 1e-9:
+            speed = self.speed
+            step_s = min(_STEP_S, work_s / speed, for_s)
+            self._advance(step_s, power=speed)
+            self.throttled_s += step_s * (speed < 1)
+            work_s, for_s = work_s - step_s * speed, for_s - step_s
+
+    def peak_c_if(self, rest_s: float, work_s: float) -> float:
+        """The true temperature at the end of a rest and then an unthrottled call."""
+        future = copy.copy(self)
+        future.rest(rest_s)
+        future._advance(work_s, power=1)
+        return future.temperature_c
+
+    def _advance(self, seconds: float, power: float) -> None:
+        board = self.board
+        slow_goal_c, fast_goal_c = board.slow_rise_c * power, board.fast_rise_c * power
+        self._slow_c += (slow_goal_c - self._slow_c) * -math.expm1(-seconds / board.slow_tau_s)
+        self._fast_c += (fast_goal_c - self._fast_c) * -math.expm1(-seconds / board.fast_tau_s)
+        self.now_s += seconds

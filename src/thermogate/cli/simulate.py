@@ -1,0 +1,119 @@
+import contextlib
+import math
+from pathlib import Path
+
+import click
+import msgspec
+
+from thermogate.builtin.synthetic.device import find_board
+from thermogate.cli.common import json_option, print_json, printable, task_option
+from thermogate.cli.progress import Display
+from thermogate.contracts.errors import ConfigurationError
+from thermogate.contracts.readings import ThermalState
+from thermogate.engine.candidates import runnable_candidates
+from thermogate.engine.events import Event
+from thermogate.engine.evidence import EvidenceFile
+from thermogate.engine.ladder import Rung, stored_rung
+from thermogate.engine.simulation import Policy, Scenario, Score, simulate
+from thermogate.engine.task import Task, as_task
+from thermogate.registry.discovery import Registry
+
+_MAX_CALLS = 200_000
+_POLICY_NAMES = {
+    Policy.PACED: "thermogate",
+    Policy.UNPACED: "a gate without pacing",
+    Policy.CLAIRVOYANT: "clairvoyant",
+}
+
+
+@click.command("simulate")
+@click.option("--device", default="pi5-bare", show_default=True, help="The board to simulate.")
+@click.option(
+    "--devices",
+    type=click.Path(path_type=Path),
+    help="A TOML file of boards, in place of the built-in pi5-bare, orin-fanless and phone.",
+)
+@click.option(
+    "--latency-ms",
+    type=click.FloatRange(10, 600_000),
+    help="A call's length on that board. Without it, the mode's as qualified on this host.",
+)
+@click.option("--mode", help="Whose qualified latency to use. Without it, the best mode's.")
+@click.option("--minutes", type=click.FloatRange(0.1, 1440), default=60, show_default=True)
+@click.option("--seed", type=int, default=0, help="For the sensor's noise and the calls' jitter.")
+@click.option("--evidence", type=click.Path(path_type=Path), help="Keep a log, for report to draw.")
+@task_option
+@json_option
+def command(
+    device: str,
+    devices: Path | None,
+    latency_ms: float | None,
+    mode: str | None,
+    minutes: float,
+    seed: int,
+    evidence: Path | None,
+    task_file: str | None,
+    as_json: bool,
+) -> None:
+    """Say what a task would do on a simulated board, with input always waiting."""
+    task, board = as_task(task_file), find_board(device, devices)
+    if latency_ms and mode:
+        raise click.UsageError("give --latency-ms or --mode, not both")
+    with Display() as display, contextlib.ExitStack() as stack:
+        if latency_ms is None:
+            rung = _qualified_mode(task, mode, display)
+            latency_ms, max_thermal = max(rung.record.slowest_ms, 10), rung.mode.max_thermal
+            display(Event(f"Using the slowest call of {rung.name}, as qualified on this host."))
+        else:
+            stated = task.modes[0].max_thermal if task.modes else None
+            max_thermal = ThermalState[(stated or "fair").upper()]
+        if math.isnan(calls := minutes * 60_000 / latency_ms) or calls > _MAX_CALLS:
+            raise click.UsageError(f"--minutes must hold at most {_MAX_CALLS:,} calls")
+        budget = task.budget.settle(latency_ms)
+        scenario = Scenario(
+            board,
+            budget,
+            latency_ms / 1000,
+            max_thermal=max_thermal,
+            seconds=minutes * 60,
+            seed=seed,
+        )
+        display(Event("Simulating", passing=True))
+        sink = stack.enter_context(EvidenceFile(evidence, display, replace=True))
+        scores = {Policy.PACED: simulate(scenario, Policy.PACED, sink)}
+        scores |= {each: simulate(scenario, each) for each in Policy if each not in scores}
+
+    if as_json:
+        facts = {"simulated": True, "device": device, "latency_ms": latency_ms, "minutes": minutes}
+        for policy, score in scores.items():
+            print_json({"policy": policy} | facts | msgspec.structs.asdict(score))
+        return
+    from thermogate.cli.tables import print_table
+
+    click.echo(
+        f"Simulated: {minutes:g} minutes on {printable(device)}, with calls of "
+        f"{latency_ms / 1000:.3g} s under a budget of {budget.max_latency_ms / 1000:.3g} s.\n"
+    )
+    headings = "Policy", ">On time", ">Throttled", ">Longest wait", "Withheld"
+    print_table(headings, (_row(policy, score) for policy, score in scores.items()))
+
+
+def _qualified_mode(task: Task, name: str | None, display: Display) -> Rung:
+    for candidate in runnable_candidates(task, Registry(task.plugins), display):
+        rung = stored_rung(task, candidate)
+        if name in (None, candidate.name) and isinstance(rung, Rung) and not rung.record.failure:
+            return rung
+    raise ConfigurationError(
+        f"no {'such ' if name else ''}mode is qualified on this host. Give --latency-ms, or run: "
+        + task.command("qualify")
+    )
+
+
+def _row(policy: Policy, score: Score) -> tuple[str, ...]:
+    return (
+        _POLICY_NAMES[policy],
+        f"{score.on_time:,}",
+        f"{score.throttled_share:.1%}",
+        f"{score.longest_wait_s:,.0f} s",
+        ", ".join(f"{count:,} {reason}" for reason, count in score.lost.items()),
+    )

@@ -1,0 +1,216 @@
+"""A run's evidence as one picture, or one page that holds it. Needs the `report` extra."""
+
+import base64
+import io
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from thermogate.engine.evidence import Line, Outcome, Reading, Session, Start
+
+_INK, _LIMIT, _HELD, _MUTED = "#1f5f8b", "#b3261e", "#c77700", "#6b7280"
+_STYLE = {
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10.5,
+    "axes.titleweight": "bold",
+    "legend.frameon": False,
+    "svg.hashsalt": "thermogate",
+}
+_SOURCES = {"measured": "Measured", "synthetic": "Synthetic", "simulated": "Simulated"}
+_STATES = ("nominal", "fair", "serious", "critical")
+_MOST_POINTS = 4000
+
+
+class _Series:
+    """Points over time. Past a few thousand, neighbours merge into their lowest and highest."""
+
+    def __init__(self) -> None:
+        self.points: list[tuple[float, float]] = []
+        self.count = 0
+
+    def add(self, t_s: float, value: float) -> None:
+        self.count += 1
+        self.points.append((t_s, value))
+        if len(self.points) > 2 * _MOST_POINTS:
+            width_s = (t_s - self.points[0][0]) / (_MOST_POINTS / 4) or 1
+            buckets = defaultdict(list)
+            for point in self.points:
+                buckets[point[0] // width_s, math.isnan(point[1])].append(point)
+            ends = (
+                pick(each, key=lambda p: p[1]) for each in buckets.values() for pick in (min, max)
+            )
+            self.points = sorted(set(ends), key=lambda point: point[0])
+
+
+class Chart:
+    def __init__(self, lines: Iterable[Line]) -> None:
+        self._series: dict[str, _Series] = defaultdict(_Series)
+        self._holds: dict[str, _Series] = defaultdict(_Series)
+        self._reasons: Counter[str] = Counter()
+        self._recoveries: list[float] = []
+        self._starts: list[Start] = []
+        self._end_s = offset_s = 0.0
+        for line in lines:
+            if isinstance(line, Start):  # A resumed batch goes on from where the last run ended.
+                offset_s = self._end_s
+                self._starts.append(line)
+            self._end_s = max(self._end_s, offset_s + line.t_s)
+            self._take(line, offset_s + line.t_s)
+        self._unit, self._unit_s = next(
+            (unit, size)
+            for unit, size in (("hours", 3600), ("minutes", 60), ("seconds", 1))
+            if self._end_s >= 3 * size or size == 1
+        )
+
+    @property
+    def title(self) -> str:
+        sources = " and ".join(sorted({_SOURCES[start.source] for start in self._starts}))
+        counts = f"{self._reasons['ready']:,} of {self._reasons.total():,} results released"
+        return f"{sources} run: {counts} in {self._end_s / self._unit_s:.0f} {self._unit}"
+
+    def render(self, kind: str) -> bytes:
+        """As `html`, `png`, `svg` or `pdf`. None of them refers to anything outside itself."""
+        stream = io.BytesIO()
+        with rc_context(_STYLE):  # type: ignore[arg-type]
+            self._draw().savefig(stream, format="svg" if kind == "html" else kind, dpi=110)
+        if kind != "html":
+            return stream.getvalue()
+        picture = base64.b64encode(stream.getvalue()).decode()
+        rows = "".join(
+            f"<tr><td>{reason}</td><td>{count:,}</td></tr>"
+            for reason, count in self._reasons.items()
+        )
+        return _PAGE.format(title=self.title, picture=picture, rows=rows).encode()
+
+    def _take(self, line: Line, t_s: float) -> None:
+        series = self._series
+        if isinstance(line, Reading):
+            # NaN breaks the line where the heat was unknown.
+            headroom_c = math.nan if line.headroom_c is None else line.headroom_c
+            series["over"].add(t_s, -headroom_c)
+            series["degrees"].add(t_s, (line.limit_c or math.nan) - headroom_c)
+            series["state"].add(
+                t_s, _STATES.index(line.thermal) if line.thermal in _STATES else math.nan
+            )
+            if line.limit_c and line.headroom_c is not None:
+                series["limit"].add(t_s, line.limit_c)
+        elif isinstance(line, Outcome):
+            self._reasons[line.reason] += 1
+            if line.reason != "ready":
+                self._holds[line.reason].add(t_s, 0)
+            if line.latency_ms is not None:
+                series["released" if line.reason == "ready" else "held"].add(
+                    t_s, line.latency_ms / 1000
+                )
+                series["budget"].add(t_s, self._starts[-1].max_latency_ms / 1000)
+            if line.mode_index is not None:
+                series["mode"].add(t_s, line.mode_index)
+        elif isinstance(line, Session) and line.ended_by == "recovery":
+            self._recoveries.append(t_s)
+
+    def _draw(self) -> Figure:
+        figure = Figure(figsize=(9, 7), layout="constrained")
+        figure.suptitle(self.title, x=0.01, ha="left", fontsize=13, fontweight="bold")
+        ratios = 3, 2, 0.6 + 0.2 * self._starts[-1].modes, 0.6 + 0.25 * len(self._holds)
+        heat, latency, modes, holds = figure.subplots(4, sharex=True, height_ratios=ratios)
+        self._draw_heat(heat)
+        self._draw_latency(latency)
+        self._draw_modes(modes)
+        self._draw_holds(holds)
+        holds.set(xlabel=self._unit, xlim=(0, 1.005 * self._end_s / self._unit_s or 1))
+        return figure
+
+    def _draw_heat(self, axes: Any) -> None:
+        def has_any(name: str) -> bool:
+            return any(not math.isnan(value) for _, value in self._series[name].points)
+
+        if has_any("degrees"):
+            axes.set(title="Temperature", ylabel="\u00b0C")
+            axes.plot(*self._xy("degrees"), color=_INK, linewidth=0.6, label="reading")
+            axes.plot(*self._xy("limit"), "--", color=_LIMIT, drawstyle="steps-post", label="limit")
+        elif has_any("over"):
+            axes.set(title="Temperature", ylabel="\u00b0C from the limit")
+            axes.plot(*self._xy("over"), color=_INK, linewidth=0.6, label="reading")
+            axes.axhline(0, linestyle="--", color=_LIMIT, label="limit")
+        elif has_any("state"):
+            axes.set(title="Thermal state", yticks=range(4), yticklabels=_STATES, ylim=(-0.3, 3.3))
+            axes.plot(*self._xy("state"), color=_INK, drawstyle="steps-post", label="reading")
+            axes.axhline(1.5, linestyle="--", color=_LIMIT, label="limit")
+        else:
+            monitored = any(start.heat_monitored for start in self._starts)
+            _say(axes, "Temperature", "unknown" if monitored else "unmonitored")
+            return
+        _legend(axes)
+
+    def _draw_latency(self, axes: Any) -> None:
+        if not self._series["budget"].points:
+            _say(axes, "Latency", "no call was made")
+            return
+        axes.plot(*self._xy("released"), ".", color=_INK, markersize=3, label="released")
+        axes.plot(*self._xy("held"), "x", color=_HELD, markersize=5, label="held")
+        starts, budgets = self._xy("budget")
+        ends = [0, *starts[1:], self._end_s / self._unit_s], [*budgets, budgets[-1]]
+        axes.plot(*ends, "--", color=_LIMIT, drawstyle="steps-post", label="budget")
+        axes.set(title="Latency", ylabel="seconds", ylim=(0, axes.dataLim.y1 * 1.12))
+        _legend(axes)
+
+    def _draw_modes(self, axes: Any) -> None:
+        count = max(start.modes for start in self._starts)
+        axes.plot(*self._xy("mode"), "|", color=_INK, markersize=9)
+        labels = ["0 (best)", *map(str, range(1, count))][:count]
+        axes.set(
+            title="Mode in use", yticks=range(count), yticklabels=labels, ylim=(count - 0.4, -0.6)
+        )
+        for index, t_s in enumerate(self._recoveries):
+            label = None if index else "recovery"
+            axes.axvline(t_s / self._unit_s, color=_MUTED, linestyle=":", label=label)
+        if self._recoveries:
+            _legend(axes)
+
+    def _draw_holds(self, axes: Any) -> None:
+        if not self._holds:
+            _say(axes, "Holds by reason", "none")
+            return
+        for row, holds in enumerate(self._holds.values()):
+            times = [t_s / self._unit_s for t_s, _ in holds.points]
+            axes.plot(times, [row] * len(times), "|", color=_HELD, markersize=9)
+        labels = [f"{reason} ({holds.count:,})" for reason, holds in self._holds.items()]
+        axes.set(title="Holds by reason", yticks=range(len(labels)), yticklabels=labels)
+        axes.set_ylim(len(labels) - 0.4, -0.6)
+
+    def _xy(self, name: str) -> tuple[list[float], list[float]]:
+        points = self._series[name].points
+        return [t_s / self._unit_s for t_s, _ in points], [value for _, value in points]
+
+
+def _say(axes: Any, title: str, words: str) -> None:
+    axes.set(title=title, yticks=[])
+    axes.text(0.5, 0.5, words, color=_MUTED, ha="center", va="center", transform=axes.transAxes)
+
+
+def _legend(axes: Any) -> None:
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0, borderpad=0.1)
+
+
+# Only fixed words and numbers are filled in: a log's reasons are checked as it is read.
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<title>thermogate report</title>
+<style>
+body {{ font: 16px system-ui; max-width: 60em; margin: 1em auto; padding: 0 1em }}
+img {{ width: 100% }}
+th, td {{ padding: .2em 1.5em .2em 0; text-align: left }}
+</style>
+<img alt="{title}" src="data:image/svg+xml;base64,{picture}">
+<table><tr><th>Reason</th><th>Inputs</th></tr>{rows}</table>
+</html>
+"""

@@ -1,0 +1,175 @@
+"""A run's log, as JSON Lines. It holds no content, model name, path or absolute time."""
+
+import io
+import json
+import math
+from collections.abc import Callable, Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from thermogate.admission.budget import EdgeBudget
+from thermogate.contracts.errors import ConfigurationError
+from thermogate.contracts.outcome import MAX_MODES
+from thermogate.contracts.readings import PlatformObservation
+from thermogate.contracts.reasons import GateReason
+from thermogate.engine.events import Event, Observer
+from thermogate.engine.result import INVALID_INPUT
+
+_MAX_LINE_BYTES = 2**16
+_READING_EVERY_S = 1
+_Figure = Annotated[float, Meta(ge=-1e12, le=1e12)]
+_ModeIndex = Annotated[int, Meta(ge=0, le=MAX_MODES)]
+
+
+class _Line(Struct, frozen=True, tag_field="kind", tag=str.lower):
+    t_s: _Figure
+    """Seconds since its run's `Start`."""
+
+
+class Start(_Line, frozen=True):
+    version: Literal[1]
+    source: Literal["measured", "synthetic", "simulated"]
+    heat_monitored: bool
+    modes: _ModeIndex
+    max_latency_ms: _Figure
+    max_output_age_ms: _Figure
+
+
+class Reading(_Line, frozen=True):
+    thermal: str | None
+    headroom_c: _Figure | None
+    limit_c: _Figure | None
+    """That of the sensor with the least headroom, where it gives one."""
+    memory_pressure: str | None
+    available_bytes: int | None
+
+
+class Outcome(_Line, frozen=True):
+    reason: str
+    mode_index: _ModeIndex | None
+    latency_ms: _Figure | None
+
+    def __post_init__(self) -> None:
+        if self.reason != INVALID_INPUT:
+            GateReason(self.reason)
+
+
+class Session(_Line, frozen=True):
+    """A gate's last report, and why it was the last."""
+
+    ended_by: Literal["operation_limit", "recovery", "close"]
+    next_floor: _ModeIndex | None
+    report: dict[str, Any]
+
+
+Line = Start | Reading | Outcome | Session
+
+
+class Evidence:
+    """Turns what happens into lines for `sink`."""
+
+    def __init__(
+        self,
+        sink: Callable[[Line], None],
+        clock: Callable[[], float],
+        limit_c: Callable[[], float | None],
+    ) -> None:
+        self._sink = sink
+        self._clock = clock
+        self._limit_c = limit_c
+        self._started = clock()
+        self._last_reading_s = -math.inf
+
+    def start(self, source: Any, heat_monitored: bool, modes: int, budget: EdgeBudget) -> None:
+        times = budget.max_latency_ms, budget.max_output_age_ms
+        self._sink(Start(self._now_s(), 1, source, heat_monitored, modes, *times))
+
+    def reading(self, reading: PlatformObservation, *, always: bool = False) -> None:
+        """At most one a second is kept, but always the one that judged a call."""
+        now_s = self._now_s()
+        if always or now_s >= self._last_reading_s + _READING_EVERY_S:
+            self._last_reading_s = now_s
+            thermal, pressure = (
+                None if state is None else str(state)
+                for state in (reading.thermal, reading.memory_pressure)
+            )
+            headroom_c = reading.headroom_c and round(reading.headroom_c, 2)
+            available = reading.available_bytes
+            self._sink(Reading(now_s, thermal, headroom_c, self._limit_c(), pressure, available))
+
+    def outcome(self, reason: str, mode_index: int | None, latency_ms: float | None) -> None:
+        self._sink(Outcome(self._now_s(), reason, mode_index, latency_ms))
+
+    def session(self, ended_by: Any, next_floor: int | None, report_json: str) -> None:
+        self._sink(Session(self._now_s(), ended_by, next_floor, json.loads(report_json)))
+
+    def _now_s(self) -> float:
+        return round(self._clock() - self._started, 3)
+
+
+class EvidenceFile:
+    """A sink that appends, so that a resumed batch adds its run to the first."""
+
+    def __init__(
+        self, file: str | PathLike[str] | None, observer: Observer, *, replace: bool = False
+    ) -> None:
+        """Without a file, nothing is kept. One that holds anything but evidence is refused."""
+        self._observer = observer
+        self._stream: io.FileIO | None = None
+        if file is None:
+            return
+        path = Path(file)
+        try:
+            has_lines = path.is_file() and path.stat().st_size > 0
+            if has_lines:
+                next(read_evidence(path))
+            self._stream = io.FileIO(path, "w" if replace else "a")
+            if has_lines and not replace:
+                self._stream.write(b"\n")  # In case a power cut tore the last line.
+        except OSError as error:
+            raise ConfigurationError(
+                f"the evidence file can't be written: {error.strerror} ({path})"
+            ) from None
+
+    def __call__(self, line: Line) -> None:
+        if self._stream:
+            try:
+                self._stream.write(msgspec.json.encode(line) + b"\n")
+            except OSError as error:  # A full disk should cost the log, and not the results.
+                self.__exit__()
+                self._observer(Event(f"The evidence log has stopped: {error.strerror}."))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._stream:
+            self._stream.close()
+        self._stream = None
+
+
+def read_evidence(path: Path) -> Iterator[Line]:
+    """Every line of a log. Only a run's last line may be torn."""
+    decoder = msgspec.json.Decoder(Line)
+    damaged, started = None, False
+    with open(path, "rb") as stream:
+        for number, raw in enumerate(iter(lambda: stream.readline(_MAX_LINE_BYTES), b""), start=1):
+            if not raw.strip():
+                continue
+            try:
+                line = decoder.decode(raw.removeprefix(b"\xef\xbb\xbf"))
+            except (ValueError, RecursionError):
+                line = None
+            if (damaged or not started) and not isinstance(line, Start):
+                raise ConfigurationError(
+                    f"line {damaged or number} is not evidence that thermogate can read ({path})"
+                )
+            damaged, started = (None if line else number), True
+            if line:
+                yield line
+    if not started:
+        raise ConfigurationError(f"the evidence file is empty ({path})")

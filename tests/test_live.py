@@ -1,0 +1,99 @@
+import asyncio
+import json
+import shutil
+import signal
+import threading
+import time
+
+import thermogate as tg
+from helpers import spawn, synthetic
+
+
+def reasons(results):
+    return [(result.input, str(result.reason)) for result in results]
+
+
+def test_the_freshest_frame_runs_and_every_other_is_accounted_for(bench):
+    offset = []
+    frames = tg.Frames(3, clock=(clock := lambda: time.monotonic() + sum(offset)))
+    with tg.Engine(bench.task(budget={"max_queue_ms": 10_000}), clock=clock) as engine:
+        engine.prepare()
+        frames.put(bench.image, "pushed out")
+        frames.put(bench.image, "stale")
+        offset.append(11)
+        frames.put(bench.image, "older")
+        frames.put(bench.image.read_bytes(), "newest")
+        frames.close()
+        assert not frames.put(bench.image)
+        assert reasons(engine.run_live(frames)) == [
+            ("newest", "ready"),
+            ("pushed out", "queue_expired"),
+            ("stale", "queue_expired"),
+            ("older", "ready"),
+        ]
+
+
+def test_a_stop_ends_the_stream_with_its_reason(bench):
+    frames = tg.Frames()
+    with bench.engine() as engine:
+        bench.set(thermal="unknown")
+        frames.put(bench.image, "only")
+        assert reasons(engine.run_live(frames)) == [("only", "observation_unavailable")]
+    assert not frames.put(bench.image)
+
+
+def test_closing_the_engine_ends_an_idle_stream(bench):
+    with bench.engine() as engine:
+        threading.Timer(0.1, engine.close).start()
+        assert list(engine.run_live(tg.Frames())) == []
+
+
+def test_the_asyncio_form(bench):
+    async def main():
+        async with tg.AsyncEngine(bench.task()) as engine:
+            await engine.prepare()
+            frames = tg.Frames()
+            asyncio.get_running_loop().call_later(0.05, frames.put, bench.image, "first")
+            async for result in engine.run_live(frames):
+                frames.close()
+                heard.append(result)
+
+    heard = []
+    asyncio.run(main())
+    assert reasons(heard) == [("first", "ready")]
+
+
+def test_a_watched_file_is_an_input_once_it_is_whole(bench):
+    inbox, data = bench.photos(1), bench.image.read_bytes()
+    task = bench.task(synthetic("only"), budget={"max_queue_ms": 30_000})
+    with spawn("run", "--json", "--task", task, "--watch", inbox, "--output", inbox / "out") as run:
+        assert any("Watching" in line for line in run.stderr)
+
+        def next_result():
+            line = json.loads(run.stdout.readline())
+            return line["input"].removeprefix(f"{inbox}/"), line["reason"]
+
+        with open(inbox / "slow.png", "wb", buffering=0) as slow:
+            slow.write(data[:50])
+            (inbox / "reopened.png").write_bytes(data[:50])
+            (inbox / "download.part").write_bytes(data)
+            (inbox / ".hidden").write_bytes(data)
+            time.sleep(0.2)
+            shutil.copy2(bench.image, inbox / "copied.png")
+            assert next_result() == ("copied.png", "ready")
+            slow.write(data[50:])
+        assert next_result() == ("slow.png", "ready")
+        with open(inbox / "reopened.png", "ab") as reopened:
+            reopened.write(data[50:])
+        assert next_result() == ("reopened.png", "ready")
+        (inbox / "download.part").rename(inbox / "download.png")
+        assert next_result() == ("download.png", "ready")
+        bench.image.rename(inbox / "moved in.png")
+        assert next_result() == ("moved in.png", "ready")
+        (inbox / "copied.png").write_bytes(data)
+        assert next_result() == ("copied.png", "ready")
+
+        run.send_signal(signal.SIGTERM)
+        rest, errors = run.communicate()
+    assert (rest, "6 of 6 released" in errors) == ("", True)
+    assert len((inbox / "out").read_text().splitlines()) == 6
