@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(shell python3.11 -c "" 2>/dev/null && echo python3.11 || echo python3)
 BIN := .venv/bin
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 ifneq ($(shell uname -s),Darwin)
@@ -33,14 +33,14 @@ bench: .venv/.installed-dev
 	$(BIN)/thermogate fetch
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
-$(BIN)/python:
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: $(RECIPES) | $(BIN)/python
+.venv/.installed: $(RECIPES) | $(BIN)/pip
 	@echo "Installing into .venv; the first time takes a few minutes."
 	$(INSTALL) -e ".[report]" $(RUN_PLUGINS:%=-e ./%)
 	@touch $@
 
-.venv/.installed-dev: $(RECIPES) | $(BIN)/python
+.venv/.installed-dev: $(RECIPES) | $(BIN)/pip
 	$(INSTALL) -e ".[dev,report]" $(PLUGINS:%=-e ./%)
 	@touch $@ .venv/.installed

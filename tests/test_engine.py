@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import signal
 import threading
 import time
@@ -115,7 +116,7 @@ def test_a_mode_is_judged_by_its_load_until_loaded_and_by_its_call_after(bench):
     bench.set(available_mib=100)
     with bench.engine(large, small) as engine:
         assert engine.run(bench.image).mode == "small"
-    assert "large needs 2" in bench.said
+    assert re.search(r"large needs \d{3} MiB.*100 MiB is available", bench.said)
 
 
 def test_with_room_for_no_mode_it_abstains_with_the_numbers_and_recovers(bench):

@@ -24,7 +24,8 @@ def weights(fill=b"a"):
 
 @pytest.fixture
 def folder(tmp_path):
-    files = dict.fromkeys(["config.json", "tokenizer.json", "tokenizer_config.json"], "{}")
+    names = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.json"]
+    files = dict.fromkeys(names, "{}")
     folder = write_tree(tmp_path / "my model", files)
     (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSOR))
     (folder / "model.safetensors").write_bytes(weights())

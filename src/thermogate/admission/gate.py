@@ -213,7 +213,8 @@ class ThermalGate:
             needs, self._pacer = needs or self._needs, self._pacer or Pacer()
             reading = self._read() if self._tick() else GateReason.CLOCK
             if isinstance(reading, GateReason):
-                return Outlook(reading, wait_ms=0 if self._closed else ASK_AGAIN_S * 1000)
+                is_over = self._closed or self._floor == len(self._modes)
+                return Outlook(reading, wait_ms=0 if is_over else ASK_AGAIN_S * 1000)
             index = self._first_fit(reading, needs)
             reason = GateReason.RESOURCES if index is None else GateReason.READY
             return Outlook(reason, index, reading, self._pace(self._pacer, reading, needs) * 1000)

@@ -14,6 +14,16 @@ from msgspec import inspect
 from thermogate.contracts.errors import ConfigurationError
 
 _MAX_FILE_SIZE = 2**20
+_SLIPS = {
+    r"^```": "remove the Markdown fence",
+    "^[^\"']*[\u00a0\u2007\u202f\u200b\u3000]": "replace the no-break space with a plain one",
+    "^[^\"']*[\u2018\u2019\u201c\u201d]": "replace the curly quotes with straight ones",
+    r'=\s*"[^"]*\\': "put a value with backslashes in 'single quotes'",
+    r"=\s*(True|False|yes|no)\s*$": "write true or false, in lower case",
+    r"=\s*\d[\d.]*(,\d| ?[a-zA-Z%])": "write the number alone, with no unit or comma",
+    r"=\s*(?!true\b|false\b)[^\s\d\"'\[{+-]": 'put text in "quotes"',
+    r"^\s*[\w.-]+\s*:": "write = in place of the colon",
+}
 _T = TypeVar("_T")
 
 
@@ -50,8 +60,19 @@ def read_toml(file: str | PathLike[str], what: str) -> dict[str, Any]:
     except RecursionError:
         problem = "nests too deeply"
     except ValueError as error:
-        problem = f"is not valid TOML: {error}"
+        problem = f"is not valid TOML: {error}{_likely_slip(text, str(error))}"
     raise ConfigurationError(f"{what} {problem} ({file})")
+
+
+def _likely_slip(text: str, error: str) -> str:
+    """The key on the line at fault and its likely cause, without the value, which is content."""
+    number = re.search(r"line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+    key = re.match(r"\s*([\w.-]{1,64})\s*=", line)
+    for pattern, advice in _SLIPS.items():
+        if re.search(pattern, line):
+            return f". {f'For {key[1]}' if key else 'On that line'}, {advice}"
+    return f". Check {key[1]}" if key else ""
 
 
 def read_settings(values: object, kind: type[_T], source: str, key: str = "") -> _T:

@@ -64,6 +64,8 @@ class Driver:
         _ = request.digest
         if hold := self.get_ready(queued_at):
             return hold
+        if self._resident.index is not None:  # Before the timed part: an observer may block.
+            self._context.show_progress(f"Running {self.ladder[self._resident.index].name}")
         queued_at = self._context.now() if queued_at is None else queued_at
         admission = self.gate.admit(queued_at, self._resident.needs_to_run_now())
         if not isinstance(admission, Admission) and admission.reason is GateReason.LIMIT:
@@ -163,6 +165,8 @@ class Driver:
         try:
             self._resident.load(index, self._reading.available_bytes or 0 if self._reading else 0)
         except WorkerEnded as ended:
+            if ended.by_suspend:
+                return None
             if not ended.costs_mode:
                 return self._lost(ended.reason, f"{ended} while a mode was loading")
             self._retire(index, f"it failed to load: {ended}")
@@ -172,7 +176,6 @@ class Driver:
         index, gate, worker = admission.mode_index, self.gate, self._resident.worker
         assert worker
         rung, why = self.ladder[index], None
-        self._context.show_progress(f"Running {rung.name}")
         outcome: ThermalOutcome[VLMResult]
         try:
             deadline = admission.started_at + self.budget.max_latency_ms / 1000

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from thermogate.admission.budget import EdgeBudget
+from thermogate.admission.evidence import heat_label
 from thermogate.contracts.errors import ConfigurationError
 from thermogate.contracts.outcome import MAX_MODES
 from thermogate.contracts.readings import PlatformObservation
@@ -83,8 +84,10 @@ class Evidence:
         self._limit_c = limit_c
         self._started = clock()
         self._last_reading_s = -math.inf
+        self._heat_monitored = True
 
     def start(self, source: Any, heat_monitored: bool, modes: int, budget: EdgeBudget) -> None:
+        self._heat_monitored = heat_monitored
         times = budget.max_latency_ms, budget.max_output_age_ms
         self._sink(Start(self._now_s(), 1, source, heat_monitored, modes, *times))
 
@@ -93,10 +96,8 @@ class Evidence:
         now_s = self._now_s()
         if always or now_s >= self._last_reading_s + _READING_EVERY_S:
             self._last_reading_s = now_s
-            thermal, pressure = (
-                None if state is None else str(state)
-                for state in (reading.thermal, reading.memory_pressure)
-            )
+            thermal = heat_label(reading, self._heat_monitored)
+            pressure = None if reading.memory_pressure is None else str(reading.memory_pressure)
             headroom_c = reading.headroom_c and round(reading.headroom_c, 2)
             available = reading.available_bytes
             self._sink(Reading(now_s, thermal, headroom_c, self._limit_c(), pressure, available))

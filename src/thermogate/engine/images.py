@@ -44,6 +44,10 @@ _TURNS = {
 }
 
 
+class _DamagedError(InvalidInputError):
+    """The file doesn't decode, which is also true of one that is still being written."""
+
+
 class Footprint(Struct, frozen=True):
     """What an image costs: its size once prepared, and the most memory that preparing takes."""
 
@@ -102,7 +106,7 @@ def looks_unfinished(data: bytes) -> bool:
             data, Limits(max_file_bytes=len(data), max_pixels=_PIXELS_WORTH_A_LOOK, max_edge=64)
         )
     except InvalidInputError as error:
-        return "truncated" in str(error)
+        return isinstance(error, _DamagedError)
     return False
 
 
@@ -194,13 +198,13 @@ def _refusing_damage(limits: Limits) -> Iterator[None]:
     except InvalidInputError:
         raise
     except UnidentifiedImageError:
-        raise InvalidInputError(
+        raise _DamagedError(
             f"it is not an image ({_FORMAT_NAMES}), or its header is truncated or corrupt"
         ) from None
     except (Image.DecompressionBombError, MemoryError):
         raise _too_many_pixels(limits) from None
     except Exception:
-        raise InvalidInputError("the image is truncated or corrupt") from None
+        raise _DamagedError("the image is truncated or corrupt") from None
 
 
 def _check_single_picture(image: ImageFile.ImageFile) -> str | None:

@@ -57,7 +57,7 @@ class Qualifier:
         self._task = context.task
         self._host_unfit: HeldError | None = None
 
-    def qualify(self, candidate: Candidate) -> Rung | HeldError:
+    def qualify(self, candidate: Candidate, retries: int = 2) -> Rung | HeldError:
         """Measure a mode now. Gives its rung, or why it doesn't qualify."""
         if self._host_unfit:
             return HeldError(self._host_unfit.reason, "not tried, for the same reason")
@@ -65,6 +65,8 @@ class Qualifier:
         try:
             record = Trial(self._context, candidate).run(file.binding)
         except HeldError as hold:
+            if hold.reason is GateReason.OUTPUT_EXPIRED and retries:  # A suspend costs no mode.
+                return self.qualify(candidate, retries - 1)
             self._host_unfit = hold if isinstance(hold, WaitOverError) else None
             return hold
         file.write(record)

@@ -9,19 +9,18 @@ from thermogate.contracts.errors import ConfigurationError, HeldError, InvalidIn
 from thermogate.contracts.readings import MemoryPressure, PlatformObservation, ThermalState
 from thermogate.contracts.reasons import GateReason
 from thermogate.contracts.sizes import format_bytes
-from thermogate.contracts.vision import Prompt, VLMRequest
+from thermogate.contracts.vision import VLMRequest
 from thermogate.engine.candidates import Candidate
 from thermogate.engine.context import Context
 from thermogate.engine.hardware import describe_hardware
 from thermogate.engine.images import encode, read_image
 from thermogate.engine.records import Binding, Measurement, Record, RecordFile
-from thermogate.engine.samples import draw_sample
+from thermogate.engine.samples import SMALLEST_SIZE, draw_sample, warm_up_request
 from thermogate.engine.task import Check, Task
 from thermogate.engine.waiting import POLL_S, Wait, describe_heat, describe_shortage
 from thermogate.engine.worker.handle import Worker, WorkerEnded
 from thermogate.engine.worker.messages import Reply
 
-_SMALLEST_SAMPLE = (64, 16)
 _FILLER = "Describe this picture in detail, with its shapes, colours and any text. "
 # A device is as warm as it will get once this long passes without it gaining a degree.
 _SETTLED_S = 10
@@ -29,14 +28,6 @@ _SETTLED_S = 10
 
 class WaitOverError(HeldError):
     """The host never became fit, so no other mode need be tried."""
-
-
-def load_and_warm(worker: Worker, deadline: float) -> Reply:
-    """Load a mode and make its first call, which pages the weights in and is always slow."""
-    loaded = worker.load(deadline)
-    request = VLMRequest(encode(draw_sample(size=_SMALLEST_SAMPLE)), Prompt(_FILLER, 1))
-    warmed = worker.call(request, deadline, rehearsal=True)
-    return Reply(None, None, warmed.resident_bytes, max(loaded.peak_bytes, warmed.peak_bytes))
 
 
 def record_file(task: Task, candidate: Candidate) -> RecordFile:
@@ -98,7 +89,7 @@ class Trial:
         started = self._clock()
         worker = Worker(self._candidate.address, self._context)
         try:
-            loaded = load_and_warm(worker, started + self._task.patience.max_load_s)
+            loaded = worker.load(warm_up_request(), started + self._task.patience.max_load_s)
             load_ms = (self._clock() - started) * 1000
             failure = self._examine(worker)
         except WorkerEnded as ended:
@@ -126,7 +117,7 @@ class Trial:
     def _examine(self, worker: Worker) -> str | None:
         """Make every call. Returns why the mode fails, if it does."""
         task, edge = self._task, self._task.limits.max_edge
-        sizes = [_SMALLEST_SAMPLE, (edge, edge // 2), (edge, edge), (edge, edge)]
+        sizes = [SMALLEST_SIZE, (edge, edge // 2), (edge, edge), (edge, edge)]
         steps = len(sizes) + len(task.checks)
         try:
             for step, size in enumerate(sizes, start=1):

@@ -34,6 +34,7 @@ class Plugin:
         self.name: str = entry_point.name
         self.group: str = entry_point.group
         self.kind = self.group.rpartition(".")[2]
+        self.is_for_this_api = self.group in [kind.group for kind in Kind]
         self.rivals: list[Plugin] = []
 
     @cached_property
@@ -66,7 +67,7 @@ class Plugin:
 
     @cached_property
     def _hook(self) -> pluggy.HookCaller:
-        if self.group not in [kind.group for kind in Kind]:
+        if not self.is_for_this_api:
             known = ", ".join(kind.group for kind in Kind)
             raise self.broken(f"it registers under {self.group}, but this core reads {known}")
         if self.rivals:
@@ -111,8 +112,11 @@ class Registry:
     def __init__(self, allowed: Collection[str] | None = None) -> None:
         """`allowed` names the only plugins that may be imported."""
         found = importlib_metadata.entry_points()
+        plugins = [Plugin(entry) for entry in found if entry.group.startswith(f"{PROJECT}.")]
+        current = {(each.kind, each.name) for each in plugins if each.is_for_this_api}
         self.installed = sorted(
-            (Plugin(entry) for entry in found if entry.group.startswith(f"{PROJECT}.")),
+            # A package may serve several API versions, and is no worse for it.
+            (p for p in plugins if p.is_for_this_api or (p.kind, p.name) not in current),
             key=lambda plugin: (plugin.kind, plugin.name),
         )
         self._allowed = allowed

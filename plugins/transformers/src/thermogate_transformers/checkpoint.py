@@ -15,6 +15,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _SUFFIXES = (".safetensors", ".json", ".jinja", ".txt", ".model")
 _MODEL_SETTINGS = ("config.json", "generation_config.json")
 _PROCESSOR_SETTINGS = ("preprocessor_config.json", "processor_config.json")
+_TEMPLATE_HOLDERS = ("processor_config.json", "tokenizer_config.json")
 
 
 class Checkpoint:
@@ -28,7 +29,7 @@ class Checkpoint:
         if self._local and not _is_whole(self._local):
             raise ConfigurationError(
                 f"{key} must be a folder with config.json, the processor's and tokenizer's files, "
-                f"and all of its .safetensors weights ({options.source})"
+                f"a chat template, and all of its .safetensors weights ({options.source})"
             )
         if not self._local and not _HUB_NAME.fullmatch(model):
             raise ConfigurationError(
@@ -118,6 +119,10 @@ def _is_whole(folder: Path) -> bool:
             {"config.json", "tokenizer_config.json"} <= names
             and not names.isdisjoint({"tokenizer.json", "tokenizer.model", "vocab.json"})
             and bool(image_settings(folder))
+            and (
+                not names.isdisjoint({"chat_template.json", "chat_template.jinja"})
+                or any("chat_template" in _read_json(folder / name) for name in _TEMPLATE_HOLDERS)
+            )
             and parameter_count(folder) > 0
         )
     except (OSError, ValueError, KeyError, TypeError, AttributeError):

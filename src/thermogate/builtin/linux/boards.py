@@ -33,8 +33,8 @@ CHIPS = (
     Chip(r"amdgpu|radeon|nouveau|i915|xe", "a graphics card, which reading would wake"),
     Chip(r"coretemp|x86-pkg-temp", crit_only_throttles=True),  # Intel
     Chip(r"k10temp|zenpower", max_is_meaningless=True),  # AMD: `max` is a constant 70 C
-    Chip(r"(gpu|npu|cv)\d*-therm(al)?|gpuss-.*", sleeps=True),  # Jetson, Rockchip, Qualcomm
-    Chip(r"(cpu|soc)\d*-therm(al)?(-?\d+)?|bcm2835-thermal"),  # Raspberry Pi, and most Arm boards
+    Chip(r"(gpu|npu|cv)\d*-(therm.*|usr)|gpuss-.*", sleeps=True),  # Jetson, Rockchip, Qualcomm
+    Chip(r"(cpu[a-z]?|soc)\d*(-\w+)?-therm.*|bcm2835-thermal"),  # Raspberry Pi, and most Arm boards
     Chip(r"(tj|ao|pll|aux|[bm]cpu)-therm(al)?"),  # Jetson
     Chip(r"(bigcore\d*|littlecore|little-core|center|package)-thermal"),  # Rockchip
     Chip(r"cpu-?\d+(-.*)?|cpuss-?\d*(-.*)?"),  # Qualcomm

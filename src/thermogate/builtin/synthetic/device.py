@@ -48,8 +48,10 @@ def load_boards(file: Path | None = None) -> dict[str, Board]:
 
 def find_board(name: str, file: Path | None = None) -> Board:
     boards = load_boards(file)
+    if not boards:
+        raise ConfigurationError(f"the devices file must have a [table] for each board ({file})")
     if name not in boards:
-        raise ConfigurationError(f"device must be one of: {', '.join(boards) or 'none'}")
+        raise ConfigurationError(f"device must be one of: {', '.join(boards)}")
     return boards[name]
 
 

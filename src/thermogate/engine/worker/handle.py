@@ -35,6 +35,10 @@ class WorkerEnded(Exception):
         self.for_memory = for_memory
 
     @property
+    def by_suspend(self) -> bool:
+        return self.reason is GateReason.OUTPUT_EXPIRED
+
+    @property
     def costs_mode(self) -> bool:
         return self.reason in (GateReason.LATENCY, GateReason.PROVIDER)
 
@@ -56,27 +60,27 @@ class Worker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def load(self, deadline: float) -> Reply:
-        return self._exchange(self._address, None, deadline)
+    def load(self, warm_up: VLMRequest, deadline: float) -> Reply:
+        """Load the mode and make its first call, which is always slow. Only memory is replied."""
+        loaded = self._exchange(self._address, b"", deadline)
+        warmed = self._exchange(Call.of(warm_up, True), warm_up.image.data, deadline)
+        return Reply(None, None, warmed.resident_bytes, max(loaded.peak_bytes, warmed.peak_bytes))
 
     def call(self, request: VLMRequest, deadline: float, *, rehearsal: bool = False) -> Reply:
         """A reply whose result answers the request. Raises `WorkerEnded` otherwise."""
-        return self._exchange(Call.of(request, rehearsal), request, deadline)
+        reply = self._exchange(Call.of(request, rehearsal), request.image.data, deadline)
+        if not answers(reply.result, request, self._address.adapter_digest):
+            self.end()
+            why = "its answer was for another request or model, or broke the prompt's caps"
+            raise WorkerEnded(GateReason.PROVIDER, why)
+        return reply
 
-    def _exchange(
-        self, message: msgspec.Struct, request: VLMRequest | None, deadline: float
-    ) -> Reply:
-        pixels = request.image.data if request else b""
+    def _exchange(self, message: msgspec.Struct, pixels: bytes, deadline: float) -> Reply:
         try:
             with self._sensors.working():
                 reply = self._send_and_receive([frame(message, len(pixels)), pixels], deadline)
             if reply.error:
                 raise WorkerEnded(GateReason.PROVIDER, reply.error)
-            if request and not answers(reply.result, request, self._address.adapter_digest):
-                raise WorkerEnded(
-                    GateReason.PROVIDER,
-                    "its answer was for another request or model, or broke the prompt's caps",
-                )
         except (OSError, EOFError, msgspec.DecodeError):
             self.end()
             raise WorkerEnded(GateReason.PROVIDER, self._cause_of_death()) from None
