@@ -78,10 +78,18 @@ class OnDevice(World):
         return self.gate.run_vlm([self.provider], REQUEST, queued_at=self.clock()).reason
 
 
-def test_a_device_that_is_hot_from_the_start_loses_next_to_nothing():
-    rig = OnDevice(PI)
-    rig.device.work(300)
-    assert [rig.call() for _ in range(100)].count("ready") >= 98
+@pytest.mark.parametrize("warmed_s", [20, 300])
+@pytest.mark.parametrize(("faster", "work_s"), [(1, 2), (1, 8), (12, 0.3)])
+def test_a_device_that_is_warm_from_the_start_loses_next_to_nothing(warmed_s, faster, work_s):
+    rig = OnDevice(replace(PI, slow_tau_s=90 / faster, fast_tau_s=1 / faster))
+    rig.device.work(warmed_s / faster)
+    assert [rig.call(work_s) for _ in range(60)].count("ready") >= 57
+
+
+def test_a_sensor_that_gives_whole_degrees():
+    rig = OnDevice(replace(PI, noise_c=0.05))
+    rig.device.read_c = lambda exact=rig.device.read_c: round(exact())
+    assert [rig.call() for _ in range(150)].count("ready") >= 147
 
 
 def test_calls_of_varying_length():

@@ -8,10 +8,11 @@ In each step the first check that fails decides. The floor is the best mode stil
 moves to the mode that was admitted, moves past one that was slow or failed, and never moves back.
 """
 
+import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
 from msgspec import Struct
@@ -221,6 +222,12 @@ class ThermalGate:
         finally:
             self._turn.release()
 
+    def note_work(self, started_at: float) -> None:
+        """Tell the pacer of work since then that was no call, such as loading a model."""
+        with self._between_calls():
+            if self._pacer and self._tick():
+                self._pacer.note_work(started_at, self._now)
+
     def next_session(self, modes: Sequence[LocalMode], floor: int) -> "ThermalGate":
         """Close this gate, and open one that keeps only what was learnt of the device's heat."""
         self.close()
@@ -239,10 +246,8 @@ class ThermalGate:
     def step_down(self, floor: int) -> None:
         """Give up the modes above `floor`, as when one can't be loaded. Never moves back."""
         check_whole("floor", floor, 0, len(self._modes))
-        if not self._turn.acquire(blocking=False):
-            raise ContractError("floor can't move while a call is in flight")
-        self._floor = max(self._floor, floor)
-        self._turn.release()
+        with self._between_calls():
+            self._floor = max(self._floor, floor)
 
     def close(self) -> None:
         """End the session, and withhold any result in flight. Never blocks."""
@@ -257,6 +262,15 @@ class ThermalGate:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @contextlib.contextmanager
+    def _between_calls(self) -> Iterator[None]:
+        if not self._turn.acquire(blocking=False):
+            raise ContractError("the gate can't be changed while a call is in flight")
+        try:
+            yield
+        finally:
+            self._turn.release()
 
     def _check_before(self, queued_at: float, needs: Sequence[int]) -> int | GateReason:
         budget = self._budget

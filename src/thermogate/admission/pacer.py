@@ -11,9 +11,8 @@ ASK_AGAIN_S = 0.25
 """The longest wait that is advised at once, since each asking brings a new reading."""
 
 _CALLS_REMEMBERED = 32
-# A rest is judged useless only after this long, and after several times a call's length.
-_LEAST_REST_S, _LEAST_REST_CALLS = 10, 5
-_FIRST_REST_S = 4
+# Cooling is judged over this long, or over several calls' length if that is longer.
+_FIRST_REST_S, _LEAST_REST_S, _LEAST_REST_CALLS = 4, 10, 5
 _WORTH_WAITING_S = 120
 _UNPACED_S = 600
 _STANDARD = NormalDist()
@@ -24,26 +23,42 @@ class Pacer:
 
     def __init__(self) -> None:
         self._model: HeatModel | None = None
-        self._most_headroom_c = 0.0
+        self._headroom_c = self._most_headroom_c = 0.0
+        self._line_c = 0.0
+        """The headroom that a call must end above."""
         self._mode_index = 0
         self._calls: deque[list[float]] = deque(maxlen=_CALLS_REMEMBERED)
         self._last_call_s = 0.0
+        self._unjudged_start_c: float | None = None
+        self._misses = 0
+        # What a call does is not known yet, so a device that is warm already first cools a while.
+        self._least_start_c: float = FAIR_WITHIN_C
         self._rest_mark: tuple[float, float] | None = None
         self._rest_is_useless = False
         self._unpaced_until = -math.inf
-        self._peak = ThermalState.NOMINAL
-        self._rest_from: float | None = None
+        self._worst_state = ThermalState.NOMINAL
+        self._bearable_since: float | None = None
 
     def note_reading(self, now: float, reading: PlatformObservation) -> None:
-        self._peak = max(self._peak, reading.thermal or ThermalState.NOMINAL)
+        self._worst_state = max(self._worst_state, reading.thermal or ThermalState.NOMINAL)
         if reading.headroom_c is None:
             return
+        self._headroom_c = reading.headroom_c
         self._most_headroom_c = max(self._most_headroom_c, reading.headroom_c)
         if self._model is None:
             self._model = HeatModel(now, reading.headroom_c)
-        else:
-            self._model.advance(now, working=False)
-            self._model.learn(reading.headroom_c)
+            return
+        self._model.advance(now, working=False)
+        self._model.learn(reading.headroom_c)
+        if self._unjudged_start_c is not None:
+            self._judge_call(self._unjudged_start_c, self._model.noise_c)
+            self._unjudged_start_c = None
+
+    def note_work(self, started_at: float, ended_at: float) -> None:
+        if self._model:
+            self._model.advance(started_at, working=False)
+            self._model.advance(ended_at, working=True)
+        self._rest_mark, self._rest_is_useless = None, False
 
     def note_call(self, mode_index: int, started_at: float, ended_at: float) -> None:
         if mode_index != self._mode_index:
@@ -51,10 +66,8 @@ class Pacer:
             self._calls.clear()
         self._last_call_s = ended_at - started_at
         self._calls.append(HeatModel.decay(self._last_call_s))
-        self._rest_mark, self._rest_is_useless = None, False
-        if self._model:
-            self._model.advance(started_at, working=False)
-            self._model.advance(ended_at, working=True)
+        self._unjudged_start_c = self._headroom_c
+        self.note_work(started_at, ended_at)
 
     def wait_s(self, now: float, reading: PlatformObservation, max_thermal: ThermalState) -> float:
         """For a mode that bears `max_thermal`. 0 means go now."""
@@ -67,51 +80,57 @@ class Pacer:
         if self._rest_is_useless or now < self._unpaced_until:
             return 0
 
-        model, calls = self._model, list(self._calls)
-        line_c = FAIR_WITHIN_C if max_thermal is ThermalState.NOMINAL else 0
-        if not calls:  # What a call does is not known yet, so a warm device first cools a while.
-            lacking_c = FAIR_WITHIN_C - reading.headroom_c
-            if lacking_c > 0 and not self._cooling_has_stalled(now, model.headroom_c(), lacking_c):
-                return ASK_AGAIN_S
-            self._rest_is_useless = lacking_c > 0
+        self._line_c = FAIR_WITHIN_C if max_thermal is ThermalState.NOMINAL else 0
+        wait_s, lacking_c = ASK_AGAIN_S, self._least_start_c - reading.headroom_c
+        if lacking_c <= 0:
+            wait_s, lacking_c = self._predict(self._model)
+        if wait_s == ASK_AGAIN_S and self._has_stalled(now, self._model.headroom_c(), lacking_c):
+            self._rest_is_useless = True
+            if max_thermal > ThermalState.FAIR and self._misses:  # It is released all the same.
+                self._unpaced_until = now + _UNPACED_S
             return 0
+        return wait_s
+
+    def _judge_call(self, start_c: float, noise_c: float) -> None:
+        """A miss that noise doesn't explain shows the model wrong. Plain caution takes over."""
+        over_c = self._line_c - self._headroom_c
+        self._misses = self._misses + 1 if over_c >= 0 else 0
+        self._least_start_c = -math.inf
+        if self._misses > 1:
+            self._least_start_c = start_c + over_c + FAIR_WITHIN_C / 2
+        elif over_c > 2 * noise_c:
+            self._least_start_c = start_c + over_c + 2 * noise_c
+
+    def _predict(self, model: HeatModel) -> tuple[float, float]:
+        """The wait that the model asks for, and the headroom that it finds lacking."""
+        # A sensor that gives whole degrees rounds up to the line from half a degree short of it.
+        calls, line_c, noise_c = list(self._calls), self._line_c + model.step_c / 2, model.noise_c
         ends = model.after_calls(0, calls)
-        if min(ends) - line_c > 4 * model.noise_c:
-            return 0
-        risk = self._risk_worth_taking(model.noise_c**2 + pvariance(ends), line_c)
+        if min(ends, default=math.inf) - line_c > 4 * noise_c:
+            return 0, 0
+        risk = self._risk_worth_taking(noise_c**2 + pvariance(ends))
 
         def is_safe_after(wait_s: float) -> bool:
-            chances = (
-                _STANDARD.cdf((line_c - end_c) / model.noise_c)
-                for end_c in model.after_calls(wait_s, calls)
-            )
-            return fmean(chances) <= risk
+            ends = model.after_calls(wait_s, calls)
+            return fmean(_STANDARD.cdf((line_c - end_c) / noise_c) for end_c in ends) <= risk
 
-        if is_safe_after(0):
-            return 0
-        if not is_safe_after(ASK_AGAIN_S):
-            lacking_c = max(line_c - fmean(ends), model.noise_c)
-            if self._cooling_has_stalled(now, model.headroom_c(), lacking_c):
-                self._rest_is_useless = True
-                if max_thermal > ThermalState.FAIR:  # Its results will be released all the same.
-                    self._unpaced_until = now + _UNPACED_S
-                return 0
-            return ASK_AGAIN_S
-        steps = (ASK_AGAIN_S / 8, ASK_AGAIN_S / 4, ASK_AGAIN_S / 2)
-        return next(filter(is_safe_after, steps), ASK_AGAIN_S)
+        if not is_safe_after(ASK_AGAIN_S) and not is_safe_after(0):
+            return ASK_AGAIN_S, max(line_c - fmean(ends), noise_c)
+        waits = (0, *(ASK_AGAIN_S / share for share in (16, 8, 4, 2)))
+        return next(filter(is_safe_after, waits), 0.75 * ASK_AGAIN_S), 0
 
-    def _risk_worth_taking(self, variance: float, line_c: float) -> float:
+    def _risk_worth_taking(self, variance: float) -> float:
         """The chance of ending over the line at which caution starts to cost more than it saves.
 
         The work that a device sustains is in proportion to how far it may heat up, so a margin of
         z deviations costs z x deviation / span of it, while Q(z) of the results are lost. The sum
         is least where the normal density at z equals deviation / span.
         """
-        span_c = max(self._most_headroom_c - line_c, 1)
+        span_c = max(self._most_headroom_c - self._line_c, FAIR_WITHIN_C)
         ratio = span_c / math.sqrt(2 * math.pi * variance)
-        return _STANDARD.cdf(-math.sqrt(2 * math.log(max(ratio, 3))))
+        return _STANDARD.cdf(-math.sqrt(2 * math.log(max(ratio, 8))))
 
-    def _cooling_has_stalled(self, now: float, headroom_c: float, lacking_c: float) -> bool:
+    def _has_stalled(self, now: float, headroom_c: float, lacking_c: float) -> bool:
         """Whether no rest will do, as where turbo overshoots from idle or the room is too warm."""
         if self._rest_mark is None:
             self._rest_mark = now, headroom_c
@@ -124,12 +143,12 @@ class Pacer:
 
     def _wait_on_states(self, now: float, thermal: ThermalState, warmest: ThermalState) -> float:
         """Hysteresis: once too hot, rest until a state cooler than need be, or for a set time."""
-        if self._peak <= warmest:
+        if self._worst_state <= warmest:
             return 0
-        if self._rest_from is None:
-            self._rest_from = now
-        if thermal < warmest or now - self._rest_from >= self._least_rest_s:
-            self._peak, self._rest_from = ThermalState.NOMINAL, None
+        if self._bearable_since is None:
+            self._bearable_since = now
+        if thermal < warmest or now - self._bearable_since >= self._least_rest_s:
+            self._worst_state, self._bearable_since = ThermalState.NOMINAL, None
             return 0
         return ASK_AGAIN_S
 

@@ -162,8 +162,10 @@ class Driver:
         return True
 
     def _load(self, index: int) -> Result | None:
+        started_at, reading = self._context.now(), self._reading
         try:
-            self._resident.load(index, self._reading.available_bytes or 0 if self._reading else 0)
+            self._resident.load(index, (reading.available_bytes or 0) if reading else 0)
+            self.gate.note_work(started_at)
         except WorkerEnded as ended:
             if ended.by_suspend:
                 return None
@@ -249,7 +251,9 @@ class Driver:
             )
             if recovery.is_due(context.now(), healthy=healthy):
                 self._resident.unload()
+                started_at = context.now()
                 rung = Qualifier(context).requalify(self.ladder[index], self.budget.max_latency_ms)
+                self.gate.note_work(started_at)
                 recovery.attempted(context.now(), succeeded=rung is not None)
                 if rung:
                     self.ladder[index], self._modes[index] = rung, rung.mode

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,7 +41,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 def forget_cached_pages(path: Path) -> None:
     """Drop a file from the page cache, where a cgroup would count it against the model."""
-    if hasattr(os, "posix_fadvise"):
+    if sys.platform == "linux":
         with open(path, "rb") as stream:
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
