@@ -192,6 +192,8 @@ class ThermalGate:
             if reason is GateReason.LATENCY:
                 self._time_call(admission)
                 self._floor = admission.mode_index + 1
+            if self._pacer and self._tick():
+                self._pacer.note_work(admission.started_at, self._now)
             return self._conclude(reason, admission.mode_index)
         finally:
             self._turn.release()
@@ -295,6 +297,9 @@ class ThermalGate:
         slow = worst_ms is not None and worst_ms > budget.max_latency_ms
         if failed or slow:
             self._floor = index + 1
+        if self._pacer:
+            typical_of = None if failed or slow else index
+            self._pacer.note_work(admission.started_at, self._now, typical_of)
 
         if closed_meanwhile:
             return GateReason.CLOSED
@@ -354,7 +359,7 @@ class ThermalGate:
         """Heat passes and the floor never moves back, so the best mode is worth waiting for."""
         for index in range(self._floor, len(self._modes)):
             if self._modes[index].has_memory(reading, needs[index]):
-                return pacer.wait_s(self._now, reading, self._modes[index].max_thermal)
+                return pacer.wait_s(self._now, reading, index, self._modes[index].max_thermal)
         return ASK_AGAIN_S if self._floor < len(self._modes) else 0
 
     def _land(self, admission: Admission) -> None:
@@ -371,8 +376,6 @@ class ThermalGate:
         self._calls[index] += 1
         self._windows[index].add(duration_ms, self._now)
         self._p95_ms[index] = p95_ms = self._windows[index].p95_ms()
-        if self._pacer:
-            self._pacer.note_call(index, admission.started_at, self._now)
         return max(duration_ms, p95_ms or 0)
 
     def _conclude(

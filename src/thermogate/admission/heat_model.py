@@ -1,6 +1,6 @@
 """A device's heat, learnt from its headroom and from when it was working.
 
-    headroom = idle headroom - sum over k of (rise[k] x load[k]) - heat stored before the first reading
+    headroom = idle headroom - sum over k of (rise[k] x load[k]) - heat stored at the start
 
 `load[k]` is the share of recent time spent working, smoothed over the k-th of a fixed set of time
 constants. Some mix of these is close to any real die, case and heat sink. With the time constants

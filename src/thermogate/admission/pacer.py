@@ -10,7 +10,7 @@ from thermogate.contracts.readings import FAIR_WITHIN_C, PlatformObservation, Th
 ASK_AGAIN_S = 0.25
 """The longest wait that is advised at once, since each asking brings a new reading."""
 
-_CALLS_REMEMBERED = 32
+_CALLS_KEPT = 32
 # Cooling is judged over this long, or over several calls' length if that is longer.
 _FIRST_REST_S, _LEAST_REST_S, _LEAST_REST_CALLS = 4, 10, 5
 _WORTH_WAITING_S = 120
@@ -26,8 +26,9 @@ class Pacer:
         self._headroom_c = self._most_headroom_c = 0.0
         self._line_c = 0.0
         """The headroom that a call must end above."""
-        self._mode_index = 0
-        self._calls: deque[list[float]] = deque(maxlen=_CALLS_REMEMBERED)
+        self._calls_by_mode: dict[int, deque[list[float]]] = {}
+        self._calls: deque[list[float]] = deque()
+        """Those of the mode being paced or, until it has made one, of the mode before."""
         self._last_call_s = 0.0
         self._unjudged_start_c: float | None = None
         self._misses = 0
@@ -54,23 +55,23 @@ class Pacer:
             self._judge_call(self._unjudged_start_c, self._model.noise_c)
             self._unjudged_start_c = None
 
-    def note_work(self, started_at: float, ended_at: float) -> None:
+    def note_work(self, started_at: float, ended_at: float, typical_of: int | None = None) -> None:
+        """All work heats. Only a call that is `typical_of` a mode says what its next will do."""
         if self._model:
             self._model.advance(started_at, working=False)
             self._model.advance(ended_at, working=True)
         self._rest_mark, self._rest_is_useless = None, False
+        if typical_of is not None:
+            self._last_call_s = ended_at - started_at
+            self._calls = self._calls_by_mode.setdefault(typical_of, deque(maxlen=_CALLS_KEPT))
+            self._calls.append(HeatModel.decay(self._last_call_s))
+            self._unjudged_start_c = self._headroom_c
 
-    def note_call(self, mode_index: int, started_at: float, ended_at: float) -> None:
-        if mode_index != self._mode_index:
-            self._mode_index = mode_index
-            self._calls.clear()
-        self._last_call_s = ended_at - started_at
-        self._calls.append(HeatModel.decay(self._last_call_s))
-        self._unjudged_start_c = self._headroom_c
-        self.note_work(started_at, ended_at)
-
-    def wait_s(self, now: float, reading: PlatformObservation, max_thermal: ThermalState) -> float:
+    def wait_s(
+        self, now: float, reading: PlatformObservation, mode_index: int, max_thermal: ThermalState
+    ) -> float:
         """For a mode that bears `max_thermal`. 0 means go now."""
+        self._calls = self._calls_by_mode.get(mode_index, self._calls)
         if reading.thermal is None:
             return 0
         if reading.thermal > max_thermal:
