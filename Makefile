@@ -1,11 +1,7 @@
 PYTHON ?= $(shell python3.11 -c "" 2>/dev/null && echo python3.11 || echo python3)
 BIN := .venv/bin
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
-ifneq ($(shell uname -s),Darwin)
-# Its tests stand in for the system's calls, so they run anywhere; its sensor doesn't.
-RUN_PLUGINS := $(filter-out plugins/apple,$(PLUGINS))
-endif
-RUN_PLUGINS ?= $(PLUGINS)
+RUN_PLUGINS := plugins/transformers $(if $(filter Darwin,$(shell uname -s)),plugins/apple,plugins/nvidia)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 RECIPES := pyproject.toml $(PLUGINS:%=%/pyproject.toml) constraints.txt
 
@@ -42,5 +38,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.installed-dev: $(RECIPES) | $(BIN)/pip
-	$(INSTALL) -e ".[dev,report]" $(PLUGINS:%=-e ./%)
+	$(INSTALL) -e ".[dev,report,speech]" $(PLUGINS:%=-e ./%)
 	@touch $@ .venv/.installed

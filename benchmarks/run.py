@@ -7,7 +7,18 @@ import tempfile
 
 from thermogate.engine.hardware import describe_hardware
 
-NAMES = ("plan", "deadline", "warm_call", "flat_memory", "heat_reading", "cgroup", "pacing", "live")
+NAMES = (
+    "plan",
+    "deadline",
+    "warm_call",
+    "flat_memory",
+    "heat_reading",
+    "cgroup",
+    "pacing",
+    "live",
+    "screening",
+    "speech",
+)
 
 if __name__ == "__main__":
     print(describe_hardware())

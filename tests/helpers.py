@@ -1,6 +1,7 @@
 """Stand-ins and shortcuts that several test files share."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -57,6 +58,23 @@ class Provider:
         runtime = tg.RuntimeMetadata(self.metadata, 0, 3)
         self.during()
         return self.alter(tg.VLMResult(request.digest, runtime, f"it shows {SECRET}"))
+
+
+class Screener:
+    """Finds the word after "Mr", and five digits or more, however they are spaced."""
+
+    pattern = r"(?<=Mr )\w+|\d(?:[ .-]*\d){4,}"
+
+    def __init__(self):
+        self.metadata = tg.LocalProviderMetadata("synthetic", tg.digest_of("s"), tg.digest_of(0))
+        self.alter = lambda result: result
+        self.seen = []
+
+    def infer(self, request):
+        self.seen.append(request.text)
+        spans = [tg.Span(*match.span()) for match in re.finditer(self.pattern, request.text)]
+        runtime = tg.RuntimeMetadata(self.metadata, 0, 0)
+        return self.alter(tg.ScreenResult(request.digest, runtime, spans))
 
 
 def mode_for(provider, need=GIB, **limits):

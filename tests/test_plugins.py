@@ -38,6 +38,7 @@ def test_the_built_in_plugins_come_through_entry_points():
     assert {(line["kind"], line["state"]) for line in listed("synthetic")} == {
         ("sensors", "on request"),
         ("providers", "on request"),
+        ("screeners", "on request"),
     }
     assert listed("standard")[0]["owner"].startswith("thermogate ")
     assert "linux-memory" in cli("plugins").stdout

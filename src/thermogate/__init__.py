@@ -14,14 +14,17 @@ from thermogate.admission.session import (
     MultimodalThermalSession,
     SessionOutcome,
 )
+from thermogate.contracts.calls import Provider
 from thermogate.contracts.checks import MAX_MEMORY_BYTES
 from thermogate.contracts.digests import digest_of
 from thermogate.contracts.errors import (
+    BufferClosedError,
     ConfigurationError,
     ContractError,
     HeldError,
     InvalidInputError,
     PluginError,
+    ScreeningError,
     ThermogateError,
     VLMResourcePlannerError,
 )
@@ -34,7 +37,7 @@ from thermogate.contracts.modes import (
     ProviderCapabilityEnvelope,
 )
 from thermogate.contracts.outcome import ThermalOutcome
-from thermogate.contracts.plugins import Host, ProviderOffer, Sensor, SensorDetail
+from thermogate.contracts.plugins import Host, ProviderOffer, ScreenerOffer, Sensor, SensorDetail
 from thermogate.contracts.readings import (
     ASSUMED_LIMIT_C,
     MemoryPressure,
@@ -51,6 +54,7 @@ from thermogate.contracts.runtime import (
     RuntimeMetadata,
     vlm_adapter_digest,
 )
+from thermogate.contracts.screening import Screener, ScreenRequest, ScreenResult, Span
 from thermogate.contracts.settings import Options, read_toml
 from thermogate.contracts.sizes import (
     VLM_TIER_DESKTOP_V1,
@@ -59,11 +63,13 @@ from thermogate.contracts.sizes import (
     PreprocessingPlan,
     TierCatalog,
 )
+from thermogate.contracts.speech import Phrase, SpeechRequest, SpeechResult
 from thermogate.contracts.vision import (
     ImageInput,
     ImageRegion,
     Prompt,
     RegionEvidence,
+    TextRequest,
     VLMProvider,
     VLMRequest,
     VLMResult,
@@ -78,18 +84,24 @@ from thermogate.planning.plan import (
     plan_vlm_execution,
 )
 from thermogate.planning.policy import MAX_DEVICE_TIERS, VLMExecutionPolicy
+from thermogate.privacy.buffer import ReleasedSegment, WithholdingBuffer
+from thermogate.privacy.guard import KnownIdentifiers, ReleaseEnvelope, TextGuard
 from thermogate.registry.hooks import hookimpl
 
 if TYPE_CHECKING:
     from thermogate.engine.aio import AsyncEngine
     from thermogate.engine.events import Event
     from thermogate.engine.files import digest_file, forget_cached_pages
+    from thermogate.engine.guarded import GuardedOutcome, generate_if_admitted
     from thermogate.engine.images import read_image
     from thermogate.engine.live import Frames
+    from thermogate.engine.models import ModelSource
+    from thermogate.engine.redactor import Redactor
     from thermogate.engine.result import Result
     from thermogate.engine.runner import Engine
     from thermogate.engine.sensors import open_sensors
     from thermogate.engine.task import Task
+    from thermogate.engine.transcriber import Passage, Transcriber
     from thermogate.engine.worker.memory import release_freed_memory
 
 # Imported on first use, so that a plugin or a bare gate doesn't pay for Pillow and asyncio.
@@ -98,10 +110,16 @@ _ENGINE_MODULES = {
     "Engine": "runner",
     "Event": "events",
     "Frames": "live",
+    "GuardedOutcome": "guarded",
+    "ModelSource": "models",
+    "Passage": "transcriber",
+    "Redactor": "redactor",
     "Result": "result",
     "Task": "task",
+    "Transcriber": "transcriber",
     "digest_file": "files",
     "forget_cached_pages": "files",
+    "generate_if_admitted": "guarded",
     "open_sensors": "sensors",
     "read_image": "images",
     "release_freed_memory": "worker.memory",
@@ -117,6 +135,7 @@ __all__ = [
     "AbstainReason",
     "Admission",
     "AsyncEngine",
+    "BufferClosedError",
     "CadenceProfile",
     "ConfigurationError",
     "ContractError",
@@ -126,11 +145,13 @@ __all__ = [
     "Event",
     "Frames",
     "GateReason",
+    "GuardedOutcome",
     "HeldError",
     "Host",
     "ImageInput",
     "ImageRegion",
     "InvalidInputError",
+    "KnownIdentifiers",
     "LocalMode",
     "LocalMultimodalWork",
     "LocalProviderMetadata",
@@ -138,32 +159,50 @@ __all__ = [
     "Modality",
     "ModalityCapability",
     "ModalityProfile",
+    "ModelSource",
     "MultimodalThermalBudget",
     "MultimodalThermalSession",
     "Options",
     "Outlook",
+    "Passage",
+    "Phrase",
     "PlanOutcome",
     "PlatformObservation",
     "PluginError",
     "PreprocessingPlan",
     "ProfileSupport",
     "Prompt",
+    "Provider",
     "ProviderCapabilityEnvelope",
     "ProviderOffer",
+    "Redactor",
     "RegionEvidence",
+    "ReleaseEnvelope",
+    "ReleasedSegment",
     "Result",
     "RuntimeBackend",
     "RuntimeMetadata",
+    "ScreenRequest",
+    "ScreenResult",
+    "Screener",
+    "ScreenerOffer",
+    "ScreeningError",
     "Sensor",
     "SensorDetail",
     "SessionOutcome",
+    "Span",
+    "SpeechRequest",
+    "SpeechResult",
     "Task",
+    "TextGuard",
+    "TextRequest",
     "ThermalGate",
     "ThermalOutcome",
     "ThermalState",
     "ThermogateError",
     "TierCandidate",
     "TierCatalog",
+    "Transcriber",
     "VLMExecutionPlan",
     "VLMExecutionPolicy",
     "VLMProvider",
@@ -171,10 +210,12 @@ __all__ = [
     "VLMResourceEstimate",
     "VLMResourcePlannerError",
     "VLMResult",
+    "WithholdingBuffer",
     "digest_file",
     "digest_of",
     "fit_policy",
     "forget_cached_pages",
+    "generate_if_admitted",
     "heat_limit",
     "hookimpl",
     "judge_heat",

@@ -13,7 +13,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from msgspec import Struct
 
@@ -22,15 +22,27 @@ from thermogate.admission.evidence import GateReport
 from thermogate.admission.pacer import ASK_AGAIN_S, Pacer
 from thermogate.admission.timing import CheckedClock, elapsed, is_fresh
 from thermogate.admission.window import LatencyWindow
+from thermogate.contracts.calls import Provider, answers, infer_as
 from thermogate.contracts.checks import check_finite, check_type, check_whole
-from thermogate.contracts.errors import ContractError
+from thermogate.contracts.errors import BufferClosedError, ContractError
 from thermogate.contracts.modes import LocalMode, Modality, ModalityProfile, ProfileSupport
 from thermogate.contracts.outcome import MAX_MODES, ThermalOutcome
 from thermogate.contracts.readings import PlatformObservation
 from thermogate.contracts.reasons import GateReason
-from thermogate.contracts.vision import VLMProvider, VLMRequest, VLMResult, answers, infer_as
+from thermogate.contracts.vision import TextRequest, VLMRequest, VLMResult
 
 _T = TypeVar("_T")
+_T_co = TypeVar("_T_co", covariant=True)
+
+
+class _Buffer(Protocol[_T_co]):
+    """What the gate needs of a `WithholdingBuffer`."""
+
+    screen_artifact_digest: str
+
+    def release_ready(self) -> _T_co: ...
+
+    def close(self, because: str) -> None: ...
 
 
 class Admission(Struct, frozen=True):
@@ -128,30 +140,39 @@ class ThermalGate:
         return self._floor
 
     def run_vlm(
-        self, providers: Sequence[VLMProvider], request: VLMRequest, *, queued_at: float
+        self, providers: Sequence[Provider], request: VLMRequest | TextRequest, *, queued_at: float
     ) -> ThermalOutcome[VLMResult]:
         """Run a request on the best mode that fits. `providers` has one for each mode."""
         if self._profile.modality is Modality.AUDIO:
             raise ContractError("profile must be a visual one, to run an image request")
         if not isinstance(providers, Sequence) or len(providers) != len(self._modes):
             raise ContractError("providers must be a sequence with one for each mode")
-        check_type("request", request, VLMRequest)
+        if not isinstance(request, VLMRequest | TextRequest):
+            raise ContractError("request must be a VLMRequest or a TextRequest")
         _ = request.digest  # Hashing a large image is not the model's latency.
 
-        admission = self.admit(queued_at)
-        if not isinstance(admission, Admission):
-            return admission
-        adapter = self._modes[admission.mode_index].adapter_digest
+        def call(index: int) -> VLMResult | None:
+            adapter = self._modes[index].adapter_digest
+            result = infer_as(providers[index], request, adapter)
+            return result if answers(result, request, adapter) else None
+
+        return self._run(call, queued_at)
+
+    def release_speech(self, buffer: _Buffer[_T], *, queued_at: float) -> ThermalOutcome[_T]:
+        """`buffer.release_ready()` under the gate's checks. Any hold finishes the buffer."""
+        digests = [mode.adapter_digest for mode in self._modes]
+        if self._profile.modality is not Modality.AUDIO or digests != [
+            buffer.screen_artifact_digest
+        ]:
+            raise ContractError("modes must be one audio mode, with the buffer's screen digest")
+        check_finite("queued_at", queued_at)
+        outcome = None
         try:
-            result = infer_as(providers[admission.mode_index], request, adapter)
-            if not answers(result, request, adapter):
-                result = None
-        except Exception:
-            result = None  # Its message may hold content, so it goes no further.
-        except BaseException:
-            self.abort(admission, GateReason.CLOSED)
-            raise
-        return self.finish(admission, result)
+            outcome = self._run(lambda _: buffer.release_ready(), queued_at)
+            return outcome
+        finally:
+            if outcome is None or outcome.reason is not GateReason.READY:
+                buffer.close("the gate held its text")
 
     def admit(
         self, queued_at: float, needs: Sequence[int] | None = None
@@ -264,6 +285,21 @@ class ThermalGate:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _run(self, call: Callable[[int], _T | None], queued_at: float) -> ThermalOutcome[_T]:
+        admission = self.admit(queued_at)
+        if not isinstance(admission, Admission):
+            return admission
+        try:
+            value = call(admission.mode_index)
+        except BufferClosedError:  # Text that waited too long is no fault of the screener's.
+            return self.abort(admission, GateReason.QUEUE_EXPIRED)
+        except Exception:
+            value = None  # Its message may hold content, so it goes no further.
+        except BaseException:
+            self.abort(admission, GateReason.CLOSED)
+            raise
+        return self.finish(admission, value)
 
     @contextlib.contextmanager
     def _between_calls(self) -> Iterator[None]:

@@ -18,6 +18,8 @@ from thermogate.contracts.errors import (
 # Summaries are here so that `--help` imports no command, and so no plugin.
 _COMMANDS = {
     "run": "Put images through the best model that this host can bear.",
+    "transcribe": "Print a redacted transcript of speech as it goes.",
+    "redact": "Screen text for identifiers.",
     "status": "Show the readings now, and whether work would be admitted.",
     "plugins": "List what is installed, and whether it can serve this host.",
     "fetch": "Download a task's models. The only command that uses the network.",

@@ -5,7 +5,7 @@ import click
 from thermogate.cli.common import ExitStatus, json_option, print_json, printable, task_option
 from thermogate.cli.progress import Display
 from thermogate.contracts.errors import ConfigurationError
-from thermogate.engine.candidates import Candidate, find_candidates
+from thermogate.engine.candidates import Candidate, find_candidates, jobs_of
 from thermogate.engine.events import Event
 from thermogate.engine.task import as_task
 from thermogate.registry.discovery import Registry
@@ -19,7 +19,17 @@ def command(task_file: str | None, as_json: bool) -> None:
     task = as_task(task_file)
     failed = False
     with Display() as display:
-        for candidate in find_candidates(task, Registry(task.plugins), display):
+        registry = Registry(task.plugins)
+        candidates = [
+            candidate
+            for job in jobs_of(task, registry)
+            for candidate in find_candidates(job.narrow(task), registry, display, job)
+        ]
+        if not candidates:
+            raise ConfigurationError(
+                "no installed plugin has a model to fetch; see thermogate plugins"
+            )
+        for candidate in candidates:
             state, why = _fetch(candidate, display)
             failed |= why is not None
             with display.paused():

@@ -15,7 +15,7 @@ from thermogate.cli.tables import print_table
 from thermogate.contracts.errors import HeldError
 from thermogate.contracts.plugins import Host
 from thermogate.contracts.sizes import format_bytes
-from thermogate.engine.candidates import runnable_candidates
+from thermogate.engine.candidates import jobs_of, runnable_candidates
 from thermogate.engine.clock import boot_clock
 from thermogate.engine.context import Context
 from thermogate.engine.ladder import Qualifier, Rung
@@ -35,23 +35,25 @@ def command(task_file: str | None, allow_unmonitored_heat: bool, as_json: bool) 
     lines: list[dict[str, Any]] = []
     with Display() as display, SensorSet(task, registry, Host(boot_clock)) as sensors:
         sensors.require_fit_for_work(allow_unmonitored_heat or task.allow_unmonitored_heat)
-        qualifier = Qualifier(Context(task, sensors, display))
-        candidates = runnable_candidates(task, registry, display)
-        sensors.serve(candidate.offer for candidate in candidates)
-        for candidate in candidates:
-            lines.append({"mode": candidate.name} | _fields(qualifier.qualify(candidate)))
-            if as_json:
-                with display.paused():
-                    print_json(lines[-1])
+        jobs = jobs_of(task, registry)
+        groups = [runnable_candidates(job.narrow(task), registry, display, job) for job in jobs]
+        sensors.serve(candidate.offer for group in groups for candidate in group)
+        for job, candidates in zip(jobs, groups, strict=True):
+            context = Context(job.narrow(task), sensors, display, job=job)
+            qualifier, first = Qualifier(context), len(lines)
+            for candidate in candidates:
+                lines.append({"mode": candidate.name} | _fields(qualifier.qualify(candidate)))
+                if as_json:
+                    with display.paused():
+                        print_json(lines[-1])
+            if times := [line["slowest_ms"] for line in lines[first:] if line["qualified"]]:
+                seconds = context.task.budget.settle(max(times)).max_latency_ms / 1000
+                context.say(f"Latency budget for {job.noun}: {seconds:,.4g} s.")
 
-    qualified = [line for line in lines if line["qualified"]]
     if not as_json:
         headings = ("Mode", ">Slowest call", ">Load", ">Peak", ">Per call", "Heat", "Result")
         print_table(headings, map(_row, lines))
-    if qualified:
-        budget = task.budget.settle(max(line["slowest_ms"] for line in qualified))
-        click.echo(f"Latency budget: {budget.max_latency_ms / 1000:.3g} s.", err=True)
-    if len(qualified) < len(lines):
+    if not all(line["qualified"] for line in lines):
         sys.exit(ExitStatus.HELD)
 
 

@@ -81,7 +81,11 @@ def command(
 
     with contextlib.ExitStack() as stack:
         display = stack.enter_context(Display())
-        file = stack.enter_context(OutputFile(output, asked, resume=resume)) if output else None
+        file = (
+            stack.enter_context(OutputFile(output, asked, screened=task.screen, resume=resume))
+            if output
+            else None
+        )
         if file:
             total, inputs = len(inputs), file.pending(inputs)
             if len(inputs) < total:
@@ -175,6 +179,8 @@ def _print_result(result: Result) -> None:
     facts = [result.mode] if result.mode else []
     if result.latency_ms is not None:
         facts.append(f"{result.latency_ms / 1000:.1f} s")
+    if result.screened:
+        facts.append("screened")
     if result.synthetic:
         facts.append("synthetic")
     if result.truncated:

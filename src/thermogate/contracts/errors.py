@@ -33,3 +33,11 @@ class HeldError(ThermogateError):
     def __init__(self, reason: GateReason, why: str) -> None:
         super().__init__(why)
         self.reason = reason
+
+
+class ScreeningError(ThermogateError):
+    """Text could not be screened, and so none of it was released."""
+
+
+class BufferClosedError(ScreeningError):
+    """The withholding buffer is finished, and what it held is gone."""

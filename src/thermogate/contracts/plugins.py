@@ -6,11 +6,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from thermogate.contracts.calls import Provider
 from thermogate.contracts.modes import Modality, ModalityCapability
 from thermogate.contracts.readings import PlatformObservation
 from thermogate.contracts.runtime import LocalProviderMetadata
 from thermogate.contracts.sizes import PreprocessingPlan
-from thermogate.contracts.vision import VLMProvider
 
 
 class Host(Struct, frozen=True):
@@ -90,13 +90,16 @@ class ProviderOffer(Offer, ABC):
     runtime_version: str = ""
     """A qualification record goes stale when this changes."""
     capabilities: Sequence[ModalityCapability] = (ModalityCapability(Modality.IMAGE),)
+    """Declare `Modality.AUDIO` to be given `SpeechRequest`s."""
+    languages: Sequence[str] = ("en",)
+    """Those that a screener was made for, as ISO 639-1 codes."""
 
     @abstractmethod
     def metadata(self) -> LocalProviderMetadata:
         """The digests that the loaded provider will declare."""
 
     @abstractmethod
-    def load(self) -> VLMProvider:
+    def load(self) -> Provider:
         """Import the runtime and load the model, without the network.
 
         The provider may also have `rehearse(request)`: like `infer`, but it doesn't stop before
@@ -121,3 +124,9 @@ class ProviderOffer(Offer, ABC):
     def least_bytes(self) -> int:
         """The least that a worker could run this in. With less available, it isn't even tried."""
         return self.weight_bytes()
+
+
+class ScreenerOffer(ProviderOffer, ABC):
+    """A mode whose provider answers `ScreenRequest`s. A gate takes it as an audio mode."""
+
+    capabilities: Sequence[ModalityCapability] = (ModalityCapability(Modality.AUDIO),)

@@ -7,8 +7,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from thermogate.contracts.calls import Private, check_answer
 from thermogate.contracts.checks import (
-    check_digest,
     check_type,
     check_whole,
     freeze_items,
@@ -16,7 +16,7 @@ from thermogate.contracts.checks import (
 )
 from thermogate.contracts.digests import digest_of
 from thermogate.contracts.errors import ContractError
-from thermogate.contracts.runtime import LocalProviderMetadata, RuntimeMetadata, is_local_adapter
+from thermogate.contracts.runtime import LocalProviderMetadata, RuntimeMetadata
 
 MAX_IMAGE_BYTES = 32 * 2**20
 MAX_IMAGE_PIXELS = 100_000_000
@@ -27,13 +27,7 @@ MAX_REGIONS = 256
 _MEDIA_TYPE = re.compile(r"image/[a-z0-9][a-z0-9.+-]{0,62}")
 
 
-class _Private(Struct, frozen=True):
-    """A record that holds content, and so shows pretty-printers only its `repr`."""
-
-    __rich_repr__ = None  # type: ignore[assignment]
-
-
-class ImageInput(_Private, frozen=True):
+class ImageInput(Private, frozen=True):
     """An encoded image and its declared size. The record does not decode it."""
 
     data: bytes
@@ -70,7 +64,7 @@ class ImageRegion(Struct, frozen=True):
         check_whole("height", self.height, 1, MAX_IMAGE_PIXELS)
 
 
-class Prompt(_Private, frozen=True):
+class Prompt(Private, frozen=True):
     """What to ask, and how long the answer may be."""
 
     text: str
@@ -85,6 +79,13 @@ class Prompt(_Private, frozen=True):
         check_whole("max_output_bytes", self.max_output_bytes, 1, MAX_TEXT_BYTES)
         check_whole("seed", self.seed, 0)
 
+    def caps(self, result: "VLMResult") -> bool:
+        """Whether an answer keeps within this prompt's caps."""
+        return (
+            result.runtime.output_tokens <= self.max_output_tokens
+            and len(result.text.encode()) <= self.max_output_bytes
+        )
+
     def __repr__(self) -> str:
         return (
             f"Prompt(max_output_tokens={self.max_output_tokens}, "
@@ -92,7 +93,7 @@ class Prompt(_Private, frozen=True):
         )
 
 
-class VLMRequest(_Private, frozen=True, dict=True):
+class VLMRequest(Private, frozen=True, dict=True):
     """An image, a prompt, and optionally the regions that the prompt is about."""
 
     image: ImageInput
@@ -118,6 +119,29 @@ class VLMRequest(_Private, frozen=True, dict=True):
             pixels, image.media_type, image.width, image.height, self.prompt, self.regions
         )
 
+    def accepts(self, result: object) -> bool:
+        return (
+            isinstance(result, VLMResult)
+            and self.prompt.caps(result)
+            and all(item.region_index < len(self.regions) for item in result.evidence)
+        )
+
+
+class TextRequest(Private, frozen=True, dict=True):
+    """A prompt with no image. Its answer is a `VLMResult` too."""
+
+    prompt: Prompt
+
+    def __post_init__(self) -> None:
+        check_type("prompt", self.prompt, Prompt)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of("text", self.prompt)
+
+    def accepts(self, result: object) -> bool:
+        return isinstance(result, VLMResult) and self.prompt.caps(result) and not result.evidence
+
 
 class RegionEvidence(Struct, frozen=True):
     """Says that `text[start:end]` of a result is about one of the request's regions."""
@@ -132,7 +156,7 @@ class RegionEvidence(Struct, frozen=True):
         check_whole("end", self.end, self.start + 1, MAX_TEXT_BYTES)
 
 
-class VLMResult(_Private, frozen=True):
+class VLMResult(Private, frozen=True, tag=True):
     """A model's answer: a draft for a person to review, never a diagnosis."""
 
     request_digest: str
@@ -141,8 +165,7 @@ class VLMResult(_Private, frozen=True):
     evidence: tuple[RegionEvidence, ...] = ()
 
     def __post_init__(self) -> None:
-        check_digest("request_digest", self.request_digest)
-        check_type("runtime", self.runtime, RuntimeMetadata)
+        check_answer(self.request_digest, self.runtime)
         if utf8_size("text", self.text) > MAX_TEXT_BYTES:
             raise ContractError("text must be at most 1 MiB")
         if any(
@@ -155,29 +178,9 @@ class VLMResult(_Private, frozen=True):
 
 
 class VLMProvider(Protocol):
-    """A loaded model. It is trusted code, not sandboxed."""
+    """A provider of image calls."""
 
     @property
     def metadata(self) -> LocalProviderMetadata: ...
 
     def infer(self, request: VLMRequest) -> VLMResult: ...
-
-
-def answers(result: object, request: VLMRequest, adapter_digest: str) -> bool:
-    """Whether this is the given adapter's answer to this request, within the prompt's caps."""
-    return (
-        isinstance(result, VLMResult)
-        and result.request_digest == request.digest
-        and is_local_adapter(result.runtime.provider, adapter_digest)
-        and result.runtime.output_tokens <= request.prompt.max_output_tokens
-        and len(result.text.encode()) <= request.prompt.max_output_bytes
-        and all(item.region_index < len(request.regions) for item in result.evidence)
-    )
-
-
-def infer_as(provider: VLMProvider, request: VLMRequest, adapter_digest: str) -> VLMResult | None:
-    """Call a provider that is the given adapter both before and after; `None` if it isn't."""
-    if not is_local_adapter(provider.metadata, adapter_digest):
-        return None
-    result = provider.infer(request)
-    return result if is_local_adapter(provider.metadata, adapter_digest) else None

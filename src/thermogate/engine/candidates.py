@@ -4,8 +4,6 @@ from functools import cached_property
 
 from thermogate.contracts.errors import ConfigurationError, PluginError
 from thermogate.contracts.modes import (
-    Modality,
-    ModalityProfile,
     ProfileSupport,
     ProviderCapabilityEnvelope,
 )
@@ -16,12 +14,11 @@ from thermogate.contracts.runtime import LocalProviderMetadata, vlm_adapter_dige
 from thermogate.contracts.settings import Options
 from thermogate.contracts.sizes import PreprocessingPlan
 from thermogate.engine.events import Event, Observer
+from thermogate.engine.jobs import SCREENING, SPEECH, VISION, Job
 from thermogate.engine.task import ModeEntry, Task
 from thermogate.engine.worker.messages import ModeAddress
 from thermogate.registry.discovery import Plugin, Registry
 from thermogate.registry.hooks import API_VERSION, Kind
-
-IMAGE_PROFILE = ModalityProfile("image", Modality.IMAGE)
 
 
 class Candidate:
@@ -55,7 +52,12 @@ class Candidate:
     def address(self) -> ModeAddress:
         adapter = vlm_adapter_digest(self.metadata)
         return ModeAddress(
-            self.plugin.name, self.entry.model, self.options, self.offer.name, adapter
+            Kind(self.plugin.kind),
+            self.plugin.name,
+            self.entry.model,
+            self.options,
+            self.offer.name,
+            adapter,
         )
 
     def geometry(self, size: tuple[int, int]) -> PreprocessingPlan:
@@ -64,27 +66,23 @@ class Candidate:
     def is_fetched(self) -> bool:
         return self.plugin.ask(self.offer.is_fetched)
 
-    def unavailable(self) -> str | None:
-        if self.capabilities.support_for(IMAGE_PROFILE) is not ProfileSupport.EXACT:
-            return "it doesn't take images"
-        return self.plugin.ask(self.offer.unavailable)
+    def does(self, job: Job) -> bool:
+        return self.capabilities.support_for(job.profile) is ProfileSupport.EXACT
 
 
-def find_candidates(task: Task, registry: Registry, observer: Observer) -> list[Candidate]:
+def find_candidates(
+    task: Task, registry: Registry, observer: Observer, job: Job
+) -> list[Candidate]:
     """In the task's order or, where it names no modes, by each offer's rank and then its name."""
-    offered = _named(task, registry) if task.modes else _installed(task, registry, observer)
+    offered = (
+        _named(task, registry, job) if task.modes else _installed(task, registry, observer, job)
+    )
     candidates = []
-    for candidate in offered:
-        if why := candidate.unavailable():
+    for candidate in (each for each in offered if each.does(job)):
+        if why := candidate.plugin.ask(candidate.offer.unavailable):
             observer(Event(f"Leaving out {candidate.name}: {why}."))
         else:
             candidates.append(candidate)
-    if not candidates:
-        raise ConfigurationError(
-            "no installed provider can run an image model on this host. From a thermogate "
-            "checkout, install one beside the core, as the README shows; thermogate plugins "
-            "lists what is there"
-        )
     names = [candidate.name for candidate in candidates]
     for name in names:
         if names.count(name) > 1:
@@ -95,12 +93,20 @@ def find_candidates(task: Task, registry: Registry, observer: Observer) -> list[
             )
     if task.modes and len(candidates) > MAX_MODES:
         raise ConfigurationError(f"modes must give at most {MAX_MODES} modes ({task.source})")
-    return candidates[:MAX_MODES]
+    return candidates[: 1 if job is SCREENING else MAX_MODES]
 
 
-def runnable_candidates(task: Task, registry: Registry, observer: Observer) -> list[Candidate]:
+def runnable_candidates(
+    task: Task, registry: Registry, observer: Observer, job: Job = VISION
+) -> list[Candidate]:
     """The candidates whose files are here and whose digests are known. Never downloads."""
-    found = find_candidates(task, registry, observer)
+    found = find_candidates(task, registry, observer, job)
+    if not found:
+        source = f"the modes of {task.source}" if task.modes else "the installed plugins"
+        raise ConfigurationError(
+            f"this needs {job.noun}, and none among {source} can serve this host. thermogate "
+            "plugins lists what is installed, and docs/getting-started.md says how to add one"
+        )
     missing = [candidate for candidate in found if not candidate.is_fetched()]
     if missing:
         names = " and ".join(candidate.name for candidate in missing)
@@ -126,6 +132,22 @@ def runnable_candidates(task: Task, registry: Registry, observer: Observer) -> l
     return list(by_adapter.values())
 
 
+def jobs_of(task: Task, registry: Registry) -> list[Job]:
+    """The jobs that a task could do here, for the commands that prepare them all."""
+
+    def has_modes(job: Job) -> bool:
+        return bool(find_candidates(job.narrow(task), registry, lambda _: None, job))
+
+    jobs = [job for job in (VISION, SPEECH) if has_modes(job)]
+    if (
+        task.screen
+        or task.screener
+        or ((SPEECH in jobs or not task.modes) and has_modes(SCREENING))
+    ):
+        jobs.append(SCREENING)
+    return jobs or [VISION]
+
+
 def _offers(task: Task, plugin: Plugin, entry: ModeEntry, key: str = "") -> list[Candidate]:
     options = task.options(entry.options, key)
     offers = plugin.offers(model=entry.model, options=options)
@@ -136,18 +158,18 @@ def _rank(candidate: Candidate) -> tuple[int, str]:
     return candidate.offer.rank, candidate.name
 
 
-def _named(task: Task, registry: Registry) -> list[Candidate]:
+def _named(task: Task, registry: Registry, job: Job) -> list[Candidate]:
     candidates = []
     for index, entry in enumerate(task.modes):
-        key = f"modes[{index}]"
-        plugin = registry.named(Kind.PROVIDERS, entry.provider, f"{key}.provider", task.source)
+        key = "screener" if job is SCREENING else f"modes[{index}]"
+        plugin = registry.named(job.kind, entry.provider, f"{key}.provider", task.source)
         candidates += _offers(task, plugin, entry, key)
     return candidates
 
 
-def _installed(task: Task, registry: Registry, observer: Observer) -> list[Candidate]:
+def _installed(task: Task, registry: Registry, observer: Observer, job: Job) -> list[Candidate]:
     candidates = []
-    for plugin in registry.of_kind(Kind.PROVIDERS):
+    for plugin in registry.of_kind(job.kind):
         try:
             candidates += _offers(task, plugin, ModeEntry(plugin.name))
         except PluginError as error:

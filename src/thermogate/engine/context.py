@@ -5,6 +5,7 @@ import threading
 from msgspec import Struct, field
 
 from thermogate.engine.events import Event, Observer
+from thermogate.engine.jobs import VISION, Job
 from thermogate.engine.sensors import SensorSet
 from thermogate.engine.task import Task
 
@@ -15,6 +16,7 @@ class Context(Struct, frozen=True):
     observer: Observer
     stop: threading.Event = field(default_factory=threading.Event)
     """Once set, from any thread, every wait and every call ends."""
+    job: Job = VISION
 
     def now(self) -> float:
         return self.sensors.clock()

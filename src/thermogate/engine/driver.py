@@ -4,12 +4,11 @@ from msgspec.structs import replace
 
 from thermogate.admission.evidence import heat_label
 from thermogate.admission.gate import Admission, Outlook, ThermalGate
+from thermogate.contracts.calls import Request
 from thermogate.contracts.errors import ConfigurationError
 from thermogate.contracts.outcome import ThermalOutcome
 from thermogate.contracts.readings import MemoryPressure, PlatformObservation, ThermalState
 from thermogate.contracts.reasons import GateReason
-from thermogate.contracts.vision import VLMRequest, VLMResult
-from thermogate.engine.candidates import IMAGE_PROFILE
 from thermogate.engine.context import Context
 from thermogate.engine.evidence import Evidence
 from thermogate.engine.ladder import Qualifier, Rung
@@ -24,6 +23,7 @@ from thermogate.engine.waiting import (
     describe_shortage,
 )
 from thermogate.engine.worker.handle import WorkerEnded
+from thermogate.engine.worker.messages import Answer
 
 _MAX_LOSSES_IN_A_ROW = 3
 _CAUSES = {
@@ -51,7 +51,7 @@ class Driver:
         self._wait: Wait | None = None
         self._losses = 0
         self.gate = ThermalGate(
-            IMAGE_PROFILE,
+            context.job.profile,
             self._modes,
             self.budget,
             self._observe,
@@ -59,11 +59,11 @@ class Driver:
             heat_monitored=context.sensors.heat_monitored,
         )
 
-    def run(self, request: VLMRequest, queued_at: float | None) -> Result:
+    def run(self, request: Request, queued_at: float | None) -> tuple[Result, Answer | None]:
         """Without `queued_at`, queue time starts once a mode is loaded and the device is fit."""
         _ = request.digest
         if hold := self.get_ready(queued_at):
-            return hold
+            return hold, None
         if self._resident.index is not None:  # Before the timed part: an observer may block.
             self._context.show_progress(f"Running {self.ladder[self._resident.index].name}")
         queued_at = self._context.now() if queued_at is None else queued_at
@@ -72,7 +72,7 @@ class Driver:
             self._next_session("operation_limit", self.gate.mode_floor)
             admission = self.gate.admit(queued_at, self._resident.needs_to_run_now())
         if not isinstance(admission, Admission):
-            return self.result(admission.reason)
+            return self.result(admission.reason), None
         return self._call(admission, request)
 
     def get_ready(self, queued_at: float | None = None) -> Result | None:
@@ -174,11 +174,11 @@ class Driver:
             self._retire(index, f"it failed to load: {ended}")
         return None
 
-    def _call(self, admission: Admission, request: VLMRequest) -> Result:
+    def _call(self, admission: Admission, request: Request) -> tuple[Result, Answer | None]:
         index, gate, worker = admission.mode_index, self.gate, self._resident.worker
         assert worker
         rung, why = self.ladder[index], None
-        outcome: ThermalOutcome[VLMResult]
+        outcome: ThermalOutcome[Answer]
         try:
             deadline = admission.started_at + self.budget.max_latency_ms / 1000
             answer = worker.call(request, deadline).result
@@ -202,16 +202,10 @@ class Driver:
         if gate.mode_floor > index:
             self._retire(index, why or _CAUSES[GateReason.LATENCY])
         if outcome.value is None:
-            return replace(self._lost(outcome.reason, why, rung), latency_ms=latency_ms)
+            return replace(self._lost(outcome.reason, why, rung), latency_ms=latency_ms), None
         self._losses = 0
-        tokens = outcome.value.runtime.output_tokens
-        return replace(
-            self.result(GateReason.READY, rung=rung),
-            text=outcome.value.text,
-            latency_ms=latency_ms,
-            output_tokens=tokens,
-            truncated=tokens == request.prompt.max_output_tokens,
-        )
+        ready = self.result(GateReason.READY, rung=rung)
+        return replace(ready, latency_ms=latency_ms), outcome.value
 
     def _lost(self, reason: GateReason, why: str | None, rung: Rung | None = None) -> Result:
         """A hold after work had begun. If that keeps happening from a fit start, stop."""

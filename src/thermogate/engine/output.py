@@ -21,9 +21,9 @@ _LINE_START = b'{"input":'
 class OutputFile:
     """Ends up with one line for each input. Each line is written whole, or not at all."""
 
-    def __init__(self, path: Path, prompt: Prompt, *, resume: bool) -> None:
+    def __init__(self, path: Path, prompt: Prompt, *, screened: bool, resume: bool) -> None:
         self._path = path
-        self._prompt_digest = digest_of(prompt)[:16]
+        self._prompt_digest = digest_of(prompt, screened)[:16]
         self._descriptor: int | None = None
         self._stamps: dict[str, str] = {}
         self._kept: list[bytes] | None = None
@@ -115,8 +115,8 @@ class OutputFile:
                 ) from None
             if line["prompt_digest"] != self._prompt_digest and line["reason"] == GateReason.READY:
                 raise ConfigurationError(
-                    "the results so far answer another prompt, or have other caps on their "
-                    f"length; resume with the same ones, or choose another file ({self._path})"
+                    "the results so far answer another prompt, or differ in their caps or "
+                    f"screening; resume with the same ones, or choose another file ({self._path})"
                 )
             lines.append((raw.rstrip() + b"\n", line))
         return lines

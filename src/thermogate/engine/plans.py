@@ -48,6 +48,7 @@ class ModePlanner:
             [
                 (call.geometry, max(call.peak_bytes, record.load_peak_bytes))
                 for call in record.calls
+                if call.geometry
             ],
             model_bytes=candidate.plugin.ask(candidate.offer.weight_bytes),
             output_bytes=task.limits.max_output_bytes,

@@ -4,24 +4,23 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
+from thermogate.contracts.calls import Request
 from thermogate.contracts.digests import digest_of
 from thermogate.contracts.errors import ConfigurationError, HeldError, InvalidInputError
 from thermogate.contracts.readings import MemoryPressure, PlatformObservation, ThermalState
 from thermogate.contracts.reasons import GateReason
 from thermogate.contracts.sizes import format_bytes
-from thermogate.contracts.vision import VLMRequest
+from thermogate.contracts.vision import VLMRequest, VLMResult
 from thermogate.engine.candidates import Candidate
 from thermogate.engine.context import Context
 from thermogate.engine.hardware import describe_hardware
-from thermogate.engine.images import encode, read_image
+from thermogate.engine.images import read_image
 from thermogate.engine.records import Binding, Measurement, Record, RecordFile
-from thermogate.engine.samples import SMALLEST_SIZE, draw_sample, warm_up_request
 from thermogate.engine.task import Check, Task
 from thermogate.engine.waiting import POLL_S, Wait, describe_heat, describe_shortage
 from thermogate.engine.worker.handle import Worker, WorkerEnded
 from thermogate.engine.worker.messages import Reply
 
-_FILLER = "Describe this picture in detail, with its shapes, colours and any text. "
 # A device is as warm as it will get once this long passes without it gaining a degree.
 _SETTLED_S = 10
 
@@ -89,7 +88,9 @@ class Trial:
         started = self._clock()
         worker = Worker(self._candidate.address, self._context)
         try:
-            loaded = worker.load(warm_up_request(), started + self._task.patience.max_load_s)
+            loaded = worker.load(
+                self._context.job.warm_up(), started + self._task.patience.max_load_s
+            )
             load_ms = (self._clock() - started) * 1000
             failure = self._examine(worker)
         except WorkerEnded as ended:
@@ -116,20 +117,19 @@ class Trial:
 
     def _examine(self, worker: Worker) -> str | None:
         """Make every call. Returns why the mode fails, if it does."""
-        task, edge = self._task, self._task.limits.max_edge
-        sizes = [SMALLEST_SIZE, (edge, edge // 2), (edge, edge), (edge, edge)]
-        steps = len(sizes) + len(task.checks)
+        task, samples = self._task, self._context.job.samples(self._task)
+        steps = len(samples) + len(task.checks)
         try:
-            for step, size in enumerate(sizes, start=1):
+            for step, sample in enumerate(samples, start=1):
                 self._progress(f"call {step} of {steps}")
-                reading = self._rehearse(worker, size)
+                reading = self._rehearse(worker, sample())
             for index, check in enumerate(task.checks):
-                self._progress(f"call {len(sizes) + index + 1} of {steps}")
+                self._progress(f"call {len(samples) + index + 1} of {steps}")
                 reply, _, reading = self._call(worker, _check_request(task, index))
-                if not (reply.result and _passes(check, reply.result.text)):
+                if not (isinstance(reply.result, VLMResult) and _passes(check, reply.result.text)):
                     return f"its answer to checks[{index}] lacks an expected word"
             if self._sensors.heat_monitored and not self._is_synthetic:
-                self._warm_device(worker, sizes[-1], reading)
+                self._warm_device(worker, samples[-1](), reading)
         except WorkerEnded as ended:
             cap_ms = task.budget.latency_cap_ms
             if ended.reason is GateReason.LATENCY and cap_ms:
@@ -137,9 +137,7 @@ class Trial:
             raise
         return None
 
-    def _warm_device(
-        self, worker: Worker, size: tuple[int, int], reading: PlatformObservation
-    ) -> None:
+    def _warm_device(self, worker: Worker, request: Request, reading: PlatformObservation) -> None:
         """Call back to back until the temperature settles or nears its limit."""
         started = last_rise = self._clock()
         least_headroom_c = reading.headroom_c or 0
@@ -150,7 +148,7 @@ class Trial:
         ):
             self._progress(f"warming the device ({reading.thermal})")
             try:
-                reading = self._rehearse(worker, size)
+                reading = self._rehearse(worker, request)
             except WorkerEnded as ended:
                 if ended.reason is GateReason.LATENCY and self._task.budget.latency_cap_ms:
                     return  # The states recorded so far are those under which it met the budget.
@@ -158,19 +156,17 @@ class Trial:
             if (headroom_c := reading.headroom_c or 0) <= least_headroom_c - 1:
                 least_headroom_c, last_rise = headroom_c, self._clock()
 
-    def _rehearse(self, worker: Worker, size: tuple[int, int]) -> PlatformObservation:
-        """One call with the longest prompt and answer that the task allows."""
-        length = self._task.limits.max_prompt_bytes
-        prompt = self._task.prompt_for((_FILLER * (length // len(_FILLER) + 1))[:length])
-        request = VLMRequest(encode(draw_sample(size=size)), prompt)
+    def _rehearse(self, worker: Worker, request: Request) -> PlatformObservation:
         reply, latency_ms, reading = self._call(worker, request, rehearsal=True)
-        call = Measurement(*size, self._candidate.geometry(size), latency_ms, reply.peak_bytes)
-        self._calls.append(call)
+        geometry = None
+        if isinstance(request, VLMRequest):
+            geometry = self._candidate.geometry((request.image.width, request.image.height))
+        self._calls.append(Measurement(geometry, latency_ms, reply.peak_bytes))
         self._resident_bytes.append(reply.resident_bytes)
         return reading
 
     def _call(
-        self, worker: Worker, request: VLMRequest, *, rehearsal: bool = False
+        self, worker: Worker, request: Request, *, rehearsal: bool = False
     ) -> tuple[Reply, float, PlatformObservation]:
         cap_ms = self._task.budget.latency_cap_ms
         allowed_s = cap_ms / 1000 if cap_ms else self._task.patience.max_load_s

@@ -35,11 +35,10 @@ _CHANGES = {
 
 
 class Measurement(Struct, frozen=True):
-    """One call at the task's token cap."""
+    """One call at the task's caps."""
 
-    width: int
-    height: int
-    geometry: PreprocessingPlan
+    geometry: PreprocessingPlan | None
+    """For an image."""
     latency_ms: _Ms
     peak_bytes: _Bytes
 

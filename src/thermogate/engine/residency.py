@@ -3,7 +3,6 @@
 from thermogate.contracts.checks import MAX_MEMORY_BYTES
 from thermogate.engine.context import Context
 from thermogate.engine.ladder import Rung
-from thermogate.engine.samples import warm_up_request
 from thermogate.engine.worker.handle import Worker, WorkerEnded
 
 
@@ -40,7 +39,7 @@ class Residency:
         context.show_progress(f"Loading {rung.name}")
         worker = Worker(rung.candidate.address, context)
         try:
-            worker.load(warm_up_request(), context.now() + context.task.patience.max_load_s)
+            worker.load(context.job.warm_up(), context.now() + context.task.patience.max_load_s)
         except WorkerEnded as ended:
             if not ended.for_memory:
                 raise

@@ -25,6 +25,8 @@ class Result(Struct, frozen=True, kw_only=True):
     output_tokens: int | None = None
     truncated: bool = False
     """Whether the text stopped at the task's token cap."""
+    screened: bool = False
+    """Whether a screener has been over the text."""
     thermal: str | None = None
     """The state after the call, or `unmonitored`."""
     synthetic: bool = False

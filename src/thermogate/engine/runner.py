@@ -1,104 +1,31 @@
 """The engine, as a library user meets it."""
 
-import contextlib
 import math
-import os
-import threading
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Self
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from thermogate.admission.budget import EdgeBudget
 from thermogate.contracts.checks import check_finite
 from thermogate.contracts.errors import ContractError, InvalidInputError
-from thermogate.contracts.plugins import Host
 from thermogate.contracts.reasons import GateReason
-from thermogate.contracts.vision import VLMRequest
-from thermogate.engine.candidates import runnable_candidates
-from thermogate.engine.clock import boot_clock
-from thermogate.engine.context import Context
-from thermogate.engine.driver import Driver
-from thermogate.engine.events import Observer, log_event
-from thermogate.engine.evidence import Evidence, EvidenceFile
+from thermogate.contracts.screening import ScreenRequest, ScreenResult
+from thermogate.contracts.vision import VLMRequest, VLMResult
+from thermogate.engine.core import Core
 from thermogate.engine.images import ImageSource, Photo, check_source, source_name
-from thermogate.engine.ladder import Qualifier
+from thermogate.engine.jobs import MAX_SCREENED_CHARS, SCREENING, VISION, Job
 from thermogate.engine.live import Frames
 from thermogate.engine.result import INVALID_INPUT, Result
-from thermogate.engine.sensors import SensorSet
-from thermogate.engine.task import Task, TaskSource, as_task
 from thermogate.engine.waiting import describe_shortage
-from thermogate.registry.discovery import Registry
+from thermogate.privacy.spans import redact, stretches_of
 
 # Below this, decoding fits within the reserve that a sensor keeps back.
 _CHECK_DECODE_FROM_BYTES = 32 * 2**20
 _LATENCIES_KEPT = 3
 
 
-class Engine:
-    """Runs images through the best mode that this host can bear.
-
-    Making one qualifies any mode that has no valid record, which can take minutes. It never
-    downloads. Calls from several threads take turns.
-    """
-
-    def __init__(
-        self,
-        task: TaskSource = None,
-        *,
-        allow_unmonitored_heat: bool = False,
-        observer: Observer = log_event,
-        clock: Callable[[], float] = boot_clock,
-        recover: bool = False,
-        evidence: str | os.PathLike[str] | None = None,
-        stop: threading.Event | None = None,
-    ) -> None:
-        """`task` is a `Task` or a task file. Setting `stop`, from any thread, ends all work."""
-        settings = as_task(task)
-        self.task: Task = replace(settings, recover=recover or settings.recover)
-        self.clock = clock
-        self._stop = stop or threading.Event()
-        self._turn = threading.RLock()
-        self._feeds: list[Frames] = []
-        registry = Registry(self.task.plugins)
-        with contextlib.ExitStack() as stack:
-            self._sensors = sensors = stack.enter_context(
-                SensorSet(self.task, registry, Host(clock))
-            )
-            sensors.require_fit_for_work(allow_unmonitored_heat or self.task.allow_unmonitored_heat)
-            candidates = runnable_candidates(self.task, registry, observer)
-            sensors.serve(candidate.offer for candidate in candidates)
-            log = stack.enter_context(EvidenceFile(evidence, observer))
-            context = Context(self.task, sensors, observer, self._stop)
-            if not sensors.heat_monitored:
-                context.say("Heat is unmonitored: work is gated on memory and time alone.")
-            ladder = Qualifier(context).build_ladder(candidates)
-
-            self._evidence = Evidence(log, clock, sensors.limit_c if evidence else lambda: None)
-            self._driver = Driver(context, ladder, self._evidence)
-            synthetic = sensors.synthetic or any(each.offer.synthetic for each in candidates)
-            source = "synthetic" if synthetic else "measured"
-            self._evidence.start(source, sensors.heat_monitored, len(ladder), self.budget)
-            sensors.on_reading = self._evidence.reading
-            seconds = self.budget.max_latency_ms / 1000
-            context.say(f"Ladder: {', '.join(self.modes)}. Latency budget: {seconds:,.3g} s.")
-            stack.callback(lambda: self._evidence.session("close", None, self.to_json()))
-            self._open = stack.pop_all()
-
-    @property
-    def modes(self) -> tuple[str, ...]:
-        """The names of the ladder's modes, best first."""
-        return tuple(rung.name for rung in self._driver.ladder)
-
-    @property
-    def budget(self) -> EdgeBudget:
-        return self._driver.budget
-
-    def prepare(self) -> Result | None:
-        """Load a mode now instead of at the first input. Returns a hold if none can be."""
-        with self._turn:
-            return self._driver.get_ready()
+class Engine(Core):
+    """Runs images through the best mode that this host can bear."""
 
     def run(
         self, image: ImageSource, prompt: str | None = None, *, queued_at: float | None = None
@@ -135,7 +62,7 @@ class Engine:
         The freshest frame runs first. One too old to be answered in time is `queue_expired`. Call
         `prepare` before the first frame comes, or it will age while the model loads.
         """
-        self._feeds.append(frames)
+        self._on_interrupt.append(frames.close)
         try:
             stop = None
             latencies_ms: deque[float] = deque(maxlen=_LATENCIES_KEPT)
@@ -157,31 +84,10 @@ class Engine:
                 for name in frames.take_expired(-math.inf):
                     yield self._account(stop, name)
         finally:
-            self._feeds.remove(frames)
+            self._on_interrupt.remove(frames.close)
 
-    def to_json(self) -> str:
-        """The gate's report. It holds no content."""
-        return self._driver.gate.to_json()
-
-    def interrupt(self) -> None:
-        """The part of `close` that never blocks: whatever is waiting or in flight ends `closed`."""
-        self._stop.set()
-        self._driver.gate.close()
-        for frames in self._feeds:
-            frames.close()
-
-    def close(self) -> None:
-        """End the worker, and withhold any result in flight."""
-        self.interrupt()
-        with self._turn:
-            self._driver.unload()
-            self._open.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def _jobs(self) -> Sequence[Job]:
+        return (VISION, SCREENING) if self.task.screen else (VISION,)
 
     def _run(self, image: ImageSource, words: str | None, queued_at: float | None) -> Result:
         if self._stop.is_set():
@@ -194,12 +100,44 @@ class Engine:
             request = VLMRequest(photo.decode(), prompt)
         except (InvalidInputError, ContractError) as error:
             return Result(reason=INVALID_INPUT, detail=str(error))
-        result = self._driver.run(request, queued_at)
-        return replace(result, detail=photo.note) if result.ready else result
+        if self.task.screen and (hold := self._drivers[1].get_ready(queued_at)):
+            return hold
+        result, answer = self._driver.run(request, queued_at)
+        if not isinstance(answer, VLMResult):
+            return result
+        tokens = answer.runtime.output_tokens
+        result = replace(
+            result,
+            detail=photo.note,
+            output_tokens=tokens,
+            truncated=tokens == prompt.max_output_tokens,
+        )
+        if self.task.screen:
+            return self._screen(result, answer.text, queued_at)
+        return replace(result, text=answer.text)
+
+    def _screen(self, result: Result, text: str, queued_at: float | None) -> Result:
+        screening = self._drivers[1]
+        if len(text) > MAX_SCREENED_CHARS:
+            return screening.result(GateReason.RESOURCES, "its answer is too long to screen")
+        # The answer is as old as its call already, and must still be fresh once it is screened.
+        since = self.clock() - (result.latency_ms or 0) / 1000 if queued_at is None else queued_at
+        hold, found = screening.run(ScreenRequest(text), None)
+        if not isinstance(found, ScreenResult):
+            return hold
+        if found.unresolved:
+            return screening.result(
+                GateReason.PROVIDER, "the screener could not settle what to redact"
+            )
+        if (self.clock() - since) * 1000 > self.budget.max_output_age_ms:
+            return screening.result(GateReason.OUTPUT_EXPIRED)
+        synthetic = result.synthetic or hold.synthetic
+        return replace(
+            result, text=redact(text, stretches_of(found)), screened=True, synthetic=synthetic
+        )
 
     def _account(self, result: Result, name: str | None) -> Result:
-        index = self.modes.index(result.mode) if result.mode else None
-        self._evidence.outcome(result.reason, index, result.latency_ms)
+        self._log(result)
         return replace(result, input=name)
 
     def _max_frame_age_s(self, latencies_ms: Collection[float]) -> float:

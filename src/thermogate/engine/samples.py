@@ -4,12 +4,6 @@ from collections.abc import Callable
 
 from PIL import Image, ImageDraw, ImageFont
 
-from thermogate.contracts.vision import Prompt, VLMRequest
-from thermogate.engine.images import encode
-
-SMALLEST_SIZE = (64, 16)
-"""Wide as well as small, since a model that tiles makes the fewest tiles of a strip."""
-
 _Draw = ImageDraw.ImageDraw
 
 
@@ -41,8 +35,3 @@ def draw_sample(name: str = "house", size: tuple[int, int] = (640, 480)) -> Imag
     image = Image.new("RGB", (640, 480), "white")
     SAMPLES[name](ImageDraw.Draw(image))
     return image.resize(size)
-
-
-def warm_up_request() -> VLMRequest:
-    """The least work that still touches all of a model."""
-    return VLMRequest(encode(draw_sample(size=SMALLEST_SIZE)), Prompt("Describe this.", 1))

@@ -12,7 +12,7 @@ import importlib_metadata
 import pluggy
 
 from thermogate.contracts.errors import ConfigurationError, PluginError
-from thermogate.contracts.plugins import ProviderOffer, Sensor
+from thermogate.contracts.plugins import ProviderOffer, ScreenerOffer, Sensor
 from thermogate.contracts.settings import Options
 from thermogate.contracts.sizes import TierCatalog
 from thermogate.registry import hooks
@@ -22,6 +22,7 @@ _T = TypeVar("_T")
 _OFFER_TYPES: dict[str, type] = {
     Kind.SENSORS: Sensor,
     Kind.PROVIDERS: ProviderOffer,
+    Kind.SCREENERS: ScreenerOffer,
     Kind.CATALOGS: TierCatalog,
 }
 

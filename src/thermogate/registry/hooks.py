@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import pluggy
 
-from thermogate.contracts.plugins import Host, ProviderOffer, Sensor
+from thermogate.contracts.plugins import Host, ProviderOffer, ScreenerOffer, Sensor
 from thermogate.contracts.settings import Options
 from thermogate.contracts.sizes import TierCatalog
 
@@ -20,6 +20,7 @@ class Kind(StrEnum):
     SENSORS = "sensors"
     PROVIDERS = "providers"
     CATALOGS = "catalogs"
+    SCREENERS = "screeners"
 
     @property
     def group(self) -> str:
@@ -39,6 +40,12 @@ def thermogate_sensors(host: Host, options: Options) -> Iterable[Sensor]:
 @hookspec
 def thermogate_providers(model: str | None, options: Options) -> Iterable[ProviderOffer]:
     """Offer the model that the task names or, given `None`, the plugin's own choice of modes."""
+    raise NotImplementedError
+
+
+@hookspec
+def thermogate_screeners(model: str | None, options: Options) -> Iterable[ScreenerOffer]:
+    """Offer a screener, on the model that the task names or on the plugin's own."""
     raise NotImplementedError
 
 

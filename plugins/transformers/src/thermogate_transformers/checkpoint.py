@@ -2,15 +2,12 @@
 
 import json
 import math
-import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from thermogate import ConfigurationError, Options, digest_file, digest_of
+from thermogate import ConfigurationError, ModelSource, Options, digest_file, digest_of
 
-_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 # No pickled weights and no Python: loading either would run code from the download.
 _SUFFIXES = (".safetensors", ".json", ".jinja", ".txt", ".model")
 _MODEL_SETTINGS = ("config.json", "generation_config.json")
@@ -19,22 +16,16 @@ _TEMPLATE_HOLDERS = ("processor_config.json", "tokenizer_config.json")
 
 
 class Checkpoint:
-    """What a task's `model` names: a folder if there is one, or else a repository on the hub."""
+    """A model that needs no converting, so it is used where it lies."""
 
     def __init__(self, model: str, options: Options) -> None:
-        self._local = options.path(model) if options.path(model).is_dir() else None
-        self._hub_name = model
-        self.name = Path(os.path.normpath(self._local or model)).name
+        source = ModelSource("transformers", model, options)
+        self._local, self._hub_name, self.name = source.local, model, source.name
         key = options.key.removesuffix("options") + "model"
         if self._local and not _is_whole(self._local):
             raise ConfigurationError(
                 f"{key} must be a folder with config.json, the processor's and tokenizer's files, "
                 f"a chat template, and all of its .safetensors weights ({options.source})"
-            )
-        if not self._local and not _HUB_NAME.fullmatch(model):
-            raise ConfigurationError(
-                f"{key} must be a folder that exists, or a hub name such as "
-                f"HuggingFaceTB/SmolVLM-256M-Instruct ({options.source})"
             )
 
     def find(self) -> Path | None:

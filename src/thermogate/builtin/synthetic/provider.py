@@ -2,17 +2,22 @@
 
 import os
 import time
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct
 
 from thermogate import (
     LocalProviderMetadata,
+    Modality,
+    ModalityCapability,
     Options,
+    Phrase,
     ProviderOffer,
     RuntimeBackend,
     RuntimeMetadata,
-    VLMRequest,
+    SpeechRequest,
+    SpeechResult,
     VLMResult,
     digest_of,
     hookimpl,
@@ -28,6 +33,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     resident_mib: _MiB = 0
     call_mib: _MiB = 0
     text: str | None = None
+    speech: bool = False
+    """Take audio in place of images, and hear `text` in every window that isn't silent."""
+    language: str = "en"
     script: tuple[Literal["ok", "hang", "crash", "raise"], ...] = ()
     """What a worker's first calls do; later ones are `ok`. Rehearsals are not counted."""
 
@@ -35,12 +43,12 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 class SyntheticProvider:
     def __init__(self, metadata: LocalProviderMetadata, settings: Settings) -> None:
         self.metadata = metadata
-        self._settings = settings
+        self.settings = settings
         self._script = iter(settings.script)
         self._weights = _touched(settings.resident_mib)
         time.sleep(settings.load_ms / 1000)
 
-    def infer(self, request: VLMRequest) -> VLMResult:
+    def infer(self, request: Any) -> object:
         match next(self._script, "ok"):
             case "hang":
                 while True:
@@ -48,20 +56,31 @@ class SyntheticProvider:
             case "crash":
                 os.abort()
             case "raise":  # Careless on purpose, as real runtimes are.
-                raise RuntimeError(f"could not answer: {request.prompt.text}")
+                raise RuntimeError(f"could not answer: {msgspec.to_builtins(request)}")
         return self.rehearse(request)
 
-    def rehearse(self, request: VLMRequest) -> VLMResult:
-        settings, image, prompt = self._settings, request.image, request.prompt
-        activations = _touched(settings.call_mib)
-        if settings.latency_ms:
-            time.sleep(settings.latency_ms / 1000)
+    def rehearse(self, request: Any) -> object:
+        activations = _touched(self.settings.call_mib)
+        if self.settings.latency_ms:
+            time.sleep(self.settings.latency_ms / 1000)
         del activations
+        return self.answer(request)
+
+    def answer(self, request: Any) -> object:
+        settings, image, prompt = self.settings, request.image, request.prompt
         text = settings.text or f"A synthetic description of a {image.width}x{image.height} image."
         words = text.split()[: prompt.max_output_tokens]
         text = " ".join(words).encode()[: prompt.max_output_bytes].decode(errors="ignore")
         runtime = RuntimeMetadata(self.metadata, settings.latency_ms, len(words))
         return VLMResult(request.digest, runtime, text)
+
+
+class SyntheticListener(SyntheticProvider):
+    def answer(self, request: SpeechRequest) -> SpeechResult:
+        said = Phrase(0, request.duration_ms, self.settings.text or "Some synthetic speech.")
+        phrases = (said,) if request.pcm.strip(b"\0") else ()
+        runtime = RuntimeMetadata(self.metadata, self.settings.latency_ms, len(phrases))
+        return SpeechResult(request.digest, runtime, phrases, self.settings.language)
 
 
 def _touched(mib: int) -> bytes:
@@ -75,17 +94,20 @@ class SyntheticOffer(ProviderOffer):
     def __init__(self, name: str, rank: int, settings: Settings) -> None:
         self.name = name
         self.rank = rank
-        self._settings = settings
+        if settings.speech:
+            self.capabilities = (ModalityCapability(Modality.AUDIO),)
+        self.settings = settings
 
     def metadata(self) -> LocalProviderMetadata:
-        model = digest_of(self.name, self._settings)
+        model = digest_of(self.name, self.settings)
         return LocalProviderMetadata(RuntimeBackend.SYNTHETIC, model, digest_of("none"))
 
     def load(self) -> SyntheticProvider:
-        return SyntheticProvider(self.metadata(), self._settings)
+        kind = SyntheticListener if self.settings.speech else SyntheticProvider
+        return kind(self.metadata(), self.settings)
 
     def weight_bytes(self) -> int:
-        return self._settings.resident_mib * 2**20
+        return self.settings.resident_mib * 2**20
 
 
 @hookimpl

@@ -6,13 +6,12 @@ from typing import IO, TypeVar
 
 import msgspec
 
+from thermogate.contracts.calls import Provider, infer_as
 from thermogate.contracts.runtime import is_local_adapter
-from thermogate.contracts.vision import VLMProvider, VLMRequest, VLMResult, infer_as
 from thermogate.engine.worker import memory
 from thermogate.engine.worker.confinement import confine
-from thermogate.engine.worker.messages import HEADER, Call, ModeAddress, Reply, frame
+from thermogate.engine.worker.messages import HEADER, Answer, Call, ModeAddress, Reply, frame
 from thermogate.registry.discovery import Registry
-from thermogate.registry.hooks import Kind
 
 _T = TypeVar("_T")
 
@@ -44,23 +43,23 @@ def _receive(inbox: IO[bytes], kind: type[_T]) -> tuple[_T, bytes]:
     return msgspec.msgpack.decode(inbox.read(message_size), type=kind), inbox.read(raw_size)
 
 
-def _load(address: ModeAddress) -> VLMProvider:
-    plugin = Registry().named(Kind.PROVIDERS, address.plugin, "provider", address.options.source)
+def _load(address: ModeAddress) -> Provider:
+    plugin = Registry().named(address.kind, address.plugin, "provider", address.options.source)
     offers = plugin.offers(model=address.model, options=address.options)
-    provider: VLMProvider = {offer.name: offer for offer in offers}[address.offer].load()
+    provider: Provider = {offer.name: offer for offer in offers}[address.offer].load()
     if not is_local_adapter(provider.metadata, address.adapter_digest):
         raise ValueError("the loaded model's digests are not the ones that were offered")
     return provider
 
 
-def _answer_next(inbox: IO[bytes], provider: VLMProvider, adapter: str) -> tuple[Reply, bool]:
+def _answer_next(inbox: IO[bytes], provider: Provider, adapter: str) -> tuple[Reply, bool]:
     call, pixels = _receive(inbox, Call)
     if call.rehearsal:
         memory.reset_peak()
         provider = _Rehearsing(provider)
     try:
         result = infer_as(provider, call.request(pixels), adapter)
-        reply = Reply(result) if isinstance(result, VLMResult) else Reply()
+        reply = Reply(result) if isinstance(result, Answer) else Reply()
     except Exception as error:
         reply = Reply(error=f"it raised {type(error).__name__}")  # The message may hold content.
     return reply, call.rehearsal
@@ -69,11 +68,11 @@ def _answer_next(inbox: IO[bytes], provider: VLMProvider, adapter: str) -> tuple
 class _Rehearsing:
     """A provider at its most costly, if it can be asked for that."""
 
-    def __init__(self, provider: VLMProvider) -> None:
+    def __init__(self, provider: Provider) -> None:
         self.metadata = provider.metadata
         self._infer = getattr(provider, "rehearse", provider.infer)
 
-    def infer(self, request: VLMRequest) -> VLMResult:
+    def infer(self, request: object) -> object:
         return self._infer(request)
 
 

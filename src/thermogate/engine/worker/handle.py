@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
+from thermogate.contracts.calls import Request, answers
 from thermogate.contracts.readings import MemoryPressure, ThermalState
 from thermogate.contracts.reasons import GateReason
-from thermogate.contracts.vision import VLMRequest, answers
 from thermogate.engine.context import Context
 from thermogate.engine.worker.messages import HEADER, Call, ModeAddress, Reply, frame
 
@@ -60,18 +60,18 @@ class Worker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def load(self, warm_up: VLMRequest, deadline: float) -> Reply:
+    def load(self, warm_up: Request, deadline: float) -> Reply:
         """Load the mode and make its first call, which is always slow. Only memory is replied."""
         loaded = self._exchange(self._address, b"", deadline)
-        warmed = self._exchange(Call.of(warm_up, True), warm_up.image.data, deadline)
+        warmed = self._exchange(*Call.of(warm_up, True), deadline)
         return Reply(None, None, warmed.resident_bytes, max(loaded.peak_bytes, warmed.peak_bytes))
 
-    def call(self, request: VLMRequest, deadline: float, *, rehearsal: bool = False) -> Reply:
+    def call(self, request: Request, deadline: float, *, rehearsal: bool = False) -> Reply:
         """A reply whose result answers the request. Raises `WorkerEnded` otherwise."""
-        reply = self._exchange(Call.of(request, rehearsal), request.image.data, deadline)
+        reply = self._exchange(*Call.of(request, rehearsal), deadline)
         if not answers(reply.result, request, self._address.adapter_digest):
             self.end()
-            why = "its answer was for another request or model, or broke the prompt's caps"
+            why = "its answer was for another request or model, or broke the request's caps"
             raise WorkerEnded(GateReason.PROVIDER, why)
         return reply
 

@@ -5,8 +5,12 @@ import struct
 import msgspec
 from msgspec import Struct
 
+from thermogate.contracts.calls import Request
+from thermogate.contracts.screening import ScreenRequest, ScreenResult
 from thermogate.contracts.settings import Options
+from thermogate.contracts.speech import SpeechRequest, SpeechResult
 from thermogate.contracts.vision import ImageInput, ImageRegion, Prompt, VLMRequest, VLMResult
+from thermogate.registry.hooks import Kind
 
 HEADER = struct.Struct("!II")
 """Starts every frame: the sizes of its message, and of the raw bytes that follow the message."""
@@ -15,6 +19,7 @@ HEADER = struct.Struct("!II")
 class ModeAddress(Struct, frozen=True):
     """How a fresh process finds the same offer again."""
 
+    kind: Kind
     plugin: str
     model: str | None
     options: Options
@@ -22,36 +27,48 @@ class ModeAddress(Struct, frozen=True):
     adapter_digest: str
 
 
-class Call(Struct, frozen=True, array_like=True):
-    """A request without its pixels, which travel beside it so that nothing copies them."""
+class _Picture(Struct, frozen=True, tag=True):
+    """An image request without its pixels, which travel beside it so that nothing copies them."""
 
     media_type: str
-    width: int
-    height: int
+    size: tuple[int, int]
     prompt: Prompt
     regions: tuple[ImageRegion, ...]
+
+
+class Call(Struct, frozen=True, array_like=True):
+    body: _Picture | SpeechRequest | ScreenRequest
     digest: str
     rehearsal: bool
 
     @classmethod
-    def of(cls, request: VLMRequest, rehearsal: bool) -> "Call":
-        image = request.image
-        size = image.width, image.height
-        return cls(
-            image.media_type, *size, request.prompt, request.regions, request.digest, rehearsal
-        )
+    def of(cls, request: Request, rehearsal: bool) -> tuple["Call", bytes]:
+        """The message, and the raw bytes that go after it."""
+        if isinstance(request, SpeechRequest | ScreenRequest):
+            return cls(request, request.digest, rehearsal), b""
+        assert isinstance(request, VLMRequest)
+        image, prompt = request.image, request.prompt
+        body = _Picture(image.media_type, (image.width, image.height), prompt, request.regions)
+        return cls(body, request.digest, rehearsal), image.data
 
-    def request(self, pixels: bytes) -> VLMRequest:
-        image = ImageInput(pixels, self.media_type, self.width, self.height)
-        request = VLMRequest(image, self.prompt, self.regions)
-        request.__dict__["digest"] = self.digest  # Each image is hashed once.
+    def request(self, raw: bytes) -> Request:
+        body = self.body
+        request = (
+            VLMRequest(ImageInput(raw, body.media_type, *body.size), body.prompt, body.regions)
+            if isinstance(body, _Picture)
+            else body
+        )
+        request.__dict__["digest"] = self.digest  # Each input is hashed once.
         return request
+
+
+Answer = VLMResult | SpeechResult | ScreenResult
 
 
 class Reply(Struct, frozen=True, array_like=True):
     """The answer to a load or a call. Memory is measured for loads and rehearsals only."""
 
-    result: VLMResult | None = None
+    result: Answer | None = None
     error: str | None = None
     resident_bytes: int = 0
     peak_bytes: int = 0

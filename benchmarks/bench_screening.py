@@ -1,0 +1,95 @@
+"""identifiers caught and other words redacted, on the public text in THERMOGATE_PHI_DATA.
+
+Records are split by a checksum of their id, and consultations by line. The rules were written
+against the `tuning` half alone. An identifier is caught only if all its letters and digits are.
+"""
+
+import importlib.util
+import json
+import os
+import re
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import thermogate
+from support import row
+
+Finder = Callable[[str], Sequence[tuple[int, int]]]
+
+
+def load(name: str, half: str = "held out") -> list[dict]:
+    lines = Path(os.environ["THERMOGATE_PHI_DATA"], f"{name}.jsonl").read_text().splitlines()
+    records = [{"id": None, "spans": []} | json.loads(line) for line in lines]
+    return [
+        record
+        for number, record in enumerate(records)
+        if (number if record["id"] is None else zlib.crc32(str(record["id"]).encode())) % 2
+        == (half != "tuning")
+    ]
+
+
+def covered(text: str, spans: Sequence[Sequence]) -> set[int]:
+    return {at for start, end, *_ in spans for at in range(start, end) if text[at].isalnum()}
+
+
+def score(find: Finder, records: list[dict]) -> tuple[int, int, float, float]:
+    """Identifiers caught, of how many; the share of other words redacted; ms a record."""
+    caught = total = spoilt = others = seconds = 0
+    for record in records:
+        text, started = record["text"], time.perf_counter()
+        found = find(text)
+        seconds += time.perf_counter() - started
+        hidden, labelled = covered(text, found), covered(text, record["spans"])
+        caught += sum(covered(text, [span]) <= hidden for span in record["spans"])
+        total += len(record["spans"])
+        words = [covered(text, [word.span()]) for word in re.finditer(r"\S+", text)]
+        others += sum(bool(word and not word & labelled) for word in words)
+        spoilt += sum(bool(word & hidden and not word & labelled) for word in words)
+    return caught, total, spoilt / others, seconds / len(records) * 1000
+
+
+def presidio() -> Finder:
+    os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""  # Or it goes to the network.
+    from presidio_analyzer import AnalyzerEngine
+
+    analyzer = AnalyzerEngine()
+    return lambda text: [(each.start, each.end) for each in analyzer.analyze(text, "en")]
+
+
+def in_fives(text: str) -> list[str]:
+    return re.findall(r"(?:\S+\s*){1,5}", text)
+
+
+def main() -> None:
+    if "THERMOGATE_PHI_DATA" not in os.environ:
+        print("Skipped: set THERMOGATE_PHI_DATA to the folder with the public text.")
+        return
+    redactor = thermogate.Redactor()
+    finders = {"thermogate": redactor.find}
+    if all(map(importlib.util.find_spec, ("presidio_analyzer", "en_core_web_lg"))):
+        finders["Presidio"] = presidio()
+    row("Screener", "Text", "Caught", "Other words redacted", "A record")
+    for screener, find in finders.items():
+        find("A first call, to warm it.")
+        for name in ("asq_written", "asq_spoken", "consultations"):
+            caught, total, spoilt, ms = score(find, load(name))
+            share = f"{caught / total:.1%} of {total}" if total else ""
+            row(screener, name, share, f"{spoilt:.2%}", f"{ms:.1f} ms")
+
+    row("Streamed five words at a time", "Caught whole", "Of those, leaked")
+    records = load("asq_written") + load("asq_spoken")
+    for name, size in (("each record", 1), ("eight records as one text", 8)):
+        whole = leaked = 0
+        for first in range(0, len(records), size):
+            text, spans = "", []
+            for record in records[first : first + size]:
+                spans += [(len(text) + start, len(text) + end) for start, end, _ in record["spans"]]
+                text += record["text"] + " "
+            at_once = covered(text, redactor.find(text))
+            streamed = covered(text, redactor.find_in_stream(in_fives(text)))
+            caught = [span for span in spans if covered(text, [span]) <= at_once]
+            whole += len(caught)
+            leaked += sum(not covered(text, [span]) <= streamed for span in caught)
+        row(name, whole, leaked)

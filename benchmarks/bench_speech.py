@@ -1,0 +1,158 @@
+"""leaks on synthesised speech; errors and time on real speech; memory on long audio.
+
+The real speech is the LibriVox reading in Debian's pocketsphinx-testdata. It is repeated with
+uneven pauses, so that windows are cut at different places. Errors are counted with the synthetic
+screener, so that redactions don't pass for them; time is taken with the real one.
+"""
+
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import wave
+from pathlib import Path
+
+import jiwer
+import psutil
+from faster_whisper import WhisperModel
+
+import thermogate
+from support import MIB, resident_and_peak, row
+from thermogate_whisper import thermogate_providers
+from voice import VOICES, speak
+
+LIBRIVOX = Path("/usr/share/pocketsphinx/test/data/librivox")
+SETTINGS = {"allow_unmonitored_heat": True}
+FIRST = ("Marisol", "Desmond", "Ingrid", "Tobias", "Yusuf", "Colette", "Anders", "Priya", "Lorcan")
+LAST = ("Okafor", "Brandvold", "Quintero", "Fairweather", "Nakamura", "Thistle", "Kowalczyk")
+TOWNS = ("Duluth", "Tewkesbury", "Albuquerque", "Kilmarnock", "Fresno", "Chattanooga")
+MONTHS = ("January", "March", "May", "August", "October", "December")
+DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+
+
+def invent(generator: random.Random) -> list[tuple[str, str, str, str]]:
+    """A kind, the words before, the identifier, and the words after."""
+    pick = generator.choice
+    name = pick(LAST)
+
+    def digits(*groups: int) -> str:
+        return ", ".join(" ".join(generator.choices(DIGITS, k=size)) for size in groups)
+
+    date = f"{pick(MONTHS)} {generator.randint(4, 20)}th, {generator.randint(1950, 1999)}"
+    return [
+        ("name", "Yesterday I spoke with", f"{pick(FIRST)} {name}", "about the cough."),
+        ("spelt", "The surname is spelt", ", ".join(name.upper()), "if you need it."),
+        ("phone", "You can ring me on", digits(3, 3, 4), "after lunch."),
+        ("record", "The reference is", f"{pick('BKMT')}, {digits(3, 3)}", "on the letter."),
+        ("date", "She was born on", date, "and is well."),
+        ("place", "They moved to", pick(TOWNS), "for work."),
+        (
+            "email",
+            "Please write to",
+            f"{pick(FIRST)} dot {name} at example dot com",
+            "with the result.",
+        ),
+    ]
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"[a-z0-9']+", text.lower().replace("mr.", "mister"))
+
+
+def leaks(scratch: Path) -> None:
+    """Any word that comes out and is not of the carrier sentence counts, misheard ones too."""
+    generator, tally, examples = random.Random(2027), {}, []
+    with thermogate.Transcriber(thermogate.Task.from_dict(SETTINGS)) as transcriber:
+        for round_ in range(8):
+            for kind, before, identifier, after in invent(generator):
+                file = speak(
+                    f"{before} {identifier}, {after}", scratch / "said.wav", VOICES[round_ % 2]
+                )
+                shown = " ".join(each.text or "" for each in transcriber.transcribe(file))
+                stray = set(words(shown)) - {"redacted", "spelled", *words(f"{before} {after}")}
+                tally.setdefault(kind, []).append(bool(stray))
+                examples += [shown] * bool(stray)
+    tally["all"] = [leak for each in tally.values() for leak in each]
+    row("Identifier", "Leaked in whole or part")
+    for kind, each in tally.items():
+        row(kind, f"{sum(each)} of {len(each)}")
+    print(*examples, sep="\n")
+
+
+def reading(file: Path, seconds: int) -> str:
+    """Write about this much of the real speech, and give its reference text."""
+    lines = re.findall(r"<s> (.*) </s> \((.*)\)", (LIBRIVOX / "transcription").read_text())
+    generator, said = random.Random(seconds), []
+    with wave.open(str(file), "wb") as out:
+        out.setparams((1, 2, 16_000, 0, "NONE", ""))
+        while out.tell() < seconds * 16_000:
+            for text, name in generator.sample(lines, len(lines)):
+                with wave.open(str(LIBRIVOX / f"{name}.wav")) as clip:
+                    out.writeframes(clip.readframes(clip.getnframes()))
+                out.writeframes(bytes(2 * generator.randrange(8000)))
+                said.append(text)
+    return " ".join(said)
+
+
+def accuracy(scratch: Path) -> None:
+    reference = " ".join(words(reading(file := scratch / "real.wav", 150)))
+    [offer] = thermogate_providers("openai/whisper-base", thermogate.Options())
+    alone = WhisperModel(
+        str(offer.folder), "cpu", compute_type="int8", cpu_threads=psutil.cpu_count()
+    )
+    row("Recogniser", "Word error rate", "Time")
+    started = time.perf_counter()
+    text = " ".join(segment.text for segment in alone.transcribe(str(file), "en")[0])
+    alone_s = time.perf_counter() - started
+    row(
+        "faster-whisper alone",
+        f"{jiwer.wer(reference, ' '.join(words(text))):.1%}",
+        f"{alone_s:.1f} s",
+    )
+
+    unredacted = thermogate.Task.from_dict(SETTINGS | {"screener": {"provider": "synthetic"}})
+    with thermogate.Transcriber(unredacted) as transcriber:
+        text = " ".join(each.text or "" for each in transcriber.transcribe(file))
+    with thermogate.Transcriber(thermogate.Task.from_dict(SETTINGS)) as transcriber:
+        transcriber.prepare()
+        started = time.perf_counter()
+        assert all(each.text for each in transcriber.transcribe(file))
+        ours_s = time.perf_counter() - started
+    errors = jiwer.wer(reference, " ".join(words(text)))
+    row("thermogate", f"{errors:.1%}", f"{ours_s:.1f} s ({ours_s / alone_s:.2f}x)")
+
+
+def memory(scratch: Path) -> None:
+    row("Audio", "Peak of the engine, screener and recogniser")
+    task = scratch / "task.toml"
+    task.write_text(
+        "allow_unmonitored_heat = true\n"
+        '[[modes]]\nprovider = "whisper"\nmodel = "openai/whisper-tiny"'
+    )
+    thermogate.Transcriber(task).close()
+    for minutes in (3, 30):
+        reading(file := scratch / "long.wav", minutes * 60)
+        command = [sys.executable, "-m", "thermogate", "transcribe", "--task", task, file]
+        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        peaks: dict[int, int] = {}
+        while process.poll() is None:
+            for each in (process, *process.children()):
+                peaks[each.pid] = max(peaks.get(each.pid, 0), resident_and_peak(each.pid)[1])
+            time.sleep(0.5)
+        row(
+            f"{minutes} minutes",
+            ", ".join(f"{peak // MIB} MiB" for peak in peaks.values()),
+            process.returncode,
+        )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        leaks(Path(scratch))
+        if not LIBRIVOX.is_dir():
+            print("The rest is skipped: install Debian's pocketsphinx-testdata.")
+            return
+        accuracy(Path(scratch))
+        memory(Path(scratch))

@@ -1,0 +1,149 @@
+import contextlib
+import html
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import click
+import msgspec
+
+from thermogate.cli.common import (
+    ExitStatus,
+    json_option,
+    printable,
+    task_option,
+    unmonitored_option,
+)
+from thermogate.cli.progress import Display
+from thermogate.contracts.errors import ConfigurationError
+from thermogate.contracts.reasons import GateReason
+from thermogate.engine.events import Event
+from thermogate.engine.transcriber import Passage, Transcriber
+
+_SUFFIXES = {".jsonl": "jsonl", ".srt": "srt", ".vtt": "vtt"}
+_OPEN_GAP_MS = 5000
+
+
+@click.command("transcribe")
+@click.argument(
+    "files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, allow_dash=True)
+)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["text", "jsonl", "srt", "vtt"]),
+    help="Without it, what --output's name says, or text.",
+)
+@click.option("--output", type=click.Path(path_type=Path), help="Write to this new file instead.")
+@click.option("--rate", default=16_000, show_default=True, help="Of raw input, in Hz.")
+@click.option("--channels", default=1, show_default=True, help="Of raw input.")
+@click.option(
+    "--recover", is_flag=True, help="Qualify a lost mode again once readings are healthy."
+)
+@click.option("--evidence", type=click.Path(), help="Keep a content-free log, for report to draw.")
+@task_option
+@unmonitored_option
+@json_option
+def command(
+    files: tuple[str, ...],
+    kind: str | None,
+    output: Path | None,
+    rate: int,
+    channels: int,
+    recover: bool,
+    evidence: str | None,
+    task_file: str | None,
+    allow_unmonitored_heat: bool,
+    as_json: bool,
+) -> None:
+    """Print a redacted transcript of audio files as it goes.
+
+    For a live microphone, give - and pipe in signed 16-bit little-endian samples. Screening misses
+    some identifiers, so a transcript is still a draft for a person to review.
+    """
+    kind = (
+        "jsonl"
+        if as_json
+        else kind or _SUFFIXES.get(output.suffix.lower() if output else "", "text")
+    )
+    if kind in ("srt", "vtt") and len(files) > 1:
+        raise click.UsageError("subtitles are for one file at a time")
+    if output and output.exists():
+        raise ConfigurationError(f"--output must be a new file ({output})")
+    if not all(map(importlib.util.find_spec, ("av", "numpy"))):
+        raise ConfigurationError(
+            "transcribe needs the speech plugins. From a thermogate checkout, run: "
+            'pip install ".[speech]" ./plugins/whisper ./plugins/phi'
+        )
+
+    all_released = True
+    with (
+        Display() as display,
+        Transcriber(
+            task_file,
+            allow_unmonitored_heat=allow_unmonitored_heat,
+            observer=display,
+            recover=recover,
+            evidence=evidence,
+        ) as transcriber,
+        open(output, "x", encoding="utf-8") if output else contextlib.nullcontext() as file,
+    ):
+
+        def write(text: str) -> None:
+            with display.paused():
+                click.echo(text, file)
+
+        if kind == "vtt":
+            write("WEBVTT\n")
+        for name in files:
+            if kind == "text" and len(files) > 1:
+                write(f"{printable(name)}:")
+            for number, passage in enumerate(_passages(transcriber, name, rate, channels), start=1):
+                write(_FORMATS[kind](name, number, passage))
+                if passage.reason != GateReason.READY:
+                    all_released = False
+                    display(Event(f"{name}: {_words(passage)} {passage.detail}."))
+                if passage.stopped:
+                    sys.exit(ExitStatus.HELD)
+    if not all_released:
+        sys.exit(ExitStatus.HELD)
+
+
+def _passages(transcriber: Transcriber, name: str, rate: int, channels: int) -> Iterator[Passage]:
+    if name != "-":
+        return transcriber.transcribe(name)
+    # A reader of its own, since Python can't exit while a thread is blocked on the shared one.
+    pcm = open(os.dup(sys.stdin.fileno()), "rb")  # noqa: SIM115
+    return transcriber.transcribe_live(pcm, rate=rate, channels=channels)
+
+
+def _clock(ms: int, point: str = ".") -> str:
+    return f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms // 1000 % 60:02}{point}{ms % 1000:03}"
+
+
+def _words(passage: Passage) -> str:
+    if passage.text is not None:
+        return printable(" ".join(passage.text.split()))
+    end = "the end" if passage.end_ms is None else _clock(passage.end_ms)
+    return f"[gap from {_clock(passage.start_ms)} to {end}: {passage.reason}]"
+
+
+def _cue(passage: Passage, point: str) -> str:
+    end_ms = passage.start_ms + _OPEN_GAP_MS if passage.end_ms is None else passage.end_ms
+    times = (
+        f"{_clock(passage.start_ms, point)} --> {_clock(max(end_ms, passage.start_ms + 1), point)}"
+    )
+    return f"{times}\n{html.escape(_words(passage), quote=False)}\n"
+
+
+_FORMATS: dict[str, Callable[[str, int, Passage], str]] = {
+    "text": lambda name, number, passage: _words(passage),
+    "jsonl": lambda name, number, passage: json.dumps(
+        {"input": name} | msgspec.structs.asdict(passage)
+    ),
+    "srt": lambda name, number, passage: f"{number}\n{_cue(passage, ',')}",
+    "vtt": lambda name, number, passage: _cue(passage, "."),
+}

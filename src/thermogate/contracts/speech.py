@@ -1,0 +1,69 @@
+"""The request and result of a recognition call. Its text is unscreened."""
+
+import hashlib
+from functools import cached_property
+
+from thermogate.contracts.calls import Private, check_answer
+from thermogate.contracts.checks import check_label, check_whole, freeze_items, utf8_size
+from thermogate.contracts.digests import digest_of
+from thermogate.contracts.errors import ContractError
+from thermogate.contracts.runtime import RuntimeMetadata
+
+SAMPLE_RATE = 16_000
+BYTES_PER_MS = 32
+MAX_WINDOW_MS = 30_000
+_MAX_WINDOW_TEXT_BYTES = 8192
+
+
+class SpeechRequest(Private, frozen=True, dict=True, tag=True):
+    pcm: bytes
+    """One window: 16 kHz, mono, signed 16-bit little-endian."""
+    language: str = "en"
+
+    def __post_init__(self) -> None:
+        pcm = self.pcm
+        if not isinstance(pcm, bytes) or len(pcm) % 2 or not 0 < self.duration_ms <= MAX_WINDOW_MS:
+            raise ContractError("pcm must be whole 16-bit samples, from 1 ms to 30 s of them")
+        check_label("language", self.language)
+
+    @property
+    def duration_ms(self) -> int:
+        return len(self.pcm) // BYTES_PER_MS
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(hashlib.sha256(self.pcm).hexdigest(), self.language)
+
+    def accepts(self, result: object) -> bool:
+        return (
+            isinstance(result, SpeechResult)
+            and all(phrase.end_ms <= self.duration_ms for phrase in result.phrases)
+            and sum(len(phrase.text.encode()) for phrase in result.phrases)
+            <= _MAX_WINDOW_TEXT_BYTES
+        )
+
+
+class Phrase(Private, frozen=True):
+    """Some words, and when in the window they were said."""
+
+    start_ms: int
+    end_ms: int
+    text: str
+
+    def __post_init__(self) -> None:
+        check_whole("start_ms", self.start_ms, 0, MAX_WINDOW_MS)
+        check_whole("end_ms", self.end_ms, self.start_ms, MAX_WINDOW_MS)
+        utf8_size("text", self.text)
+
+
+class SpeechResult(Private, frozen=True, tag=True):
+    request_digest: str
+    runtime: RuntimeMetadata
+    phrases: tuple[Phrase, ...]
+    language: str
+    """The language that was heard, which need not be the one asked for."""
+
+    def __post_init__(self) -> None:
+        check_answer(self.request_digest, self.runtime)
+        freeze_items(self, "phrases", Phrase)
+        check_label("language", self.language)

@@ -1,0 +1,209 @@
+"""Speech through two gates, window by window: one for recognition, and one for screening."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, TYPE_CHECKING, Final
+
+from msgspec.structs import replace
+
+from thermogate.contracts.calls import Private
+from thermogate.contracts.checks import check_whole
+from thermogate.contracts.errors import (
+    BufferClosedError,
+    ConfigurationError,
+    InvalidInputError,
+    ScreeningError,
+)
+from thermogate.contracts.reasons import GateReason
+from thermogate.contracts.runtime import vlm_adapter_digest
+from thermogate.contracts.screening import ScreenRequest, ScreenResult
+from thermogate.contracts.speech import SpeechRequest, SpeechResult
+from thermogate.engine.candidates import Candidate
+from thermogate.engine.core import Core
+from thermogate.engine.driver import Driver
+from thermogate.engine.jobs import MAX_HOLD_MS, MAX_SCREENED_CHARS, SCREENING, SPEECH, Job
+from thermogate.engine.result import INVALID_INPUT, Result
+from thermogate.privacy.buffer import WithholdingBuffer
+
+if TYPE_CHECKING:
+    from thermogate.engine.audio import Window
+
+UNSUPPORTED_LANGUAGE: Final = "unsupported_language"
+# Longer than the pauses that people make inside a number or a name.
+_REAL_SILENCE_MS = 4000
+
+
+class Passage(Private, frozen=True, kw_only=True):
+    """A stretch of audio: its screened text, or the reason why it is a gap."""
+
+    start_ms: int
+    end_ms: int | None
+    """`None` for a gap that runs to the end."""
+    reason: str
+    text: str | None = None
+    mode: str | None = None
+    detail: str | None = None
+    screened: bool = True
+    synthetic: bool = False
+    stopped: bool = False
+
+    def __repr__(self) -> str:
+        return f"Passage({self.start_ms} to {self.end_ms} ms, reason={self.reason})"
+
+
+class Transcriber(Core):
+    """Gives screened text only. With no screener, it refuses to start."""
+
+    def transcribe(self, file: str | os.PathLike[str]) -> Iterator[Passage]:
+        """An audio file's passages and gaps, in order, as they are cleared."""
+        from thermogate.engine import audio
+
+        return self._transcribe(audio.cut_at_pauses(audio.decode_file(file)))
+
+    def transcribe_live(
+        self, pcm: IO[bytes], *, rate: int = 16_000, channels: int = 1
+    ) -> Iterator[Passage]:
+        """The same for signed 16-bit little-endian samples as they come. Stale audio is a gap."""
+        from thermogate.engine import audio
+
+        check_whole("rate", rate, 4000, 384_000)
+        check_whole("channels", channels, 1, 64)
+        windows = audio.cut_at_pauses(audio.decode_raw(pcm, rate, channels), eagerly=True)
+        return self._transcribe(audio.stamp_on_arrival(windows, self.clock))
+
+    def _jobs(self) -> Sequence[Job]:
+        return SPEECH, SCREENING
+
+    def _check_candidates(self, candidates: Sequence[Sequence[Candidate]]) -> None:
+        screener = candidates[1][0]
+        if self.task.language not in screener.offer.languages:
+            raise ConfigurationError(
+                f"language must be one that the screener {screener.name} was made for: "
+                f"{', '.join(screener.offer.languages)} ({self.task.source})"
+            )
+
+    def _transcribe(self, windows: Iterable["Window"]) -> Iterator[Passage]:
+        held, end_ms = _HeldText(self._drivers[1], self), 0
+        try:
+            for window in windows:
+                with self._turn:
+                    passages = list(self._take(window, held))
+                    end_ms = window.end_ms
+                    if end_ms - held.heard_until_ms >= _REAL_SILENCE_MS:
+                        passages += held.release(ending=True)
+                yield from passages
+                if any(passage.stopped for passage in passages):
+                    return
+            damage = []
+        except InvalidInputError as error:
+            damage = [
+                Passage(start_ms=end_ms, end_ms=None, reason=INVALID_INPUT, detail=str(error))
+            ]
+        with self._turn:
+            passages = held.release(ending=True)
+        yield from passages + damage
+
+    def _take(self, window: "Window", held: "_HeldText") -> Iterator[Passage]:
+        # Nothing is recognised unless it could then be screened.
+        result, heard = self._drivers[1].get_ready(), None
+        if result is None:
+            queued_at = window.arrived_at and min(window.arrived_at, self.clock())
+            request = SpeechRequest(window.pcm, self.task.language)
+            result, heard = self._driver.run(request, queued_at)
+        self._log(result)
+        if isinstance(heard, SpeechResult) and heard.language == self.task.language:
+            yield from held.add(window.start_ms, heard, result)
+            return
+        earlier = held.release(ending=True)
+        yield from earlier
+        if not any(passage.stopped for passage in earlier):
+            gap = _gap(window.start_ms, window.end_ms, result)
+            if heard:
+                why = f"this is not '{self.task.language}', so it can't be screened"
+                gap = replace(gap, reason=UNSUPPORTED_LANGUAGE, detail=why)
+            yield gap
+
+
+class _HeldText:
+    """One stream's unscreened phrases. After a hold, a fresh buffer takes new audio only."""
+
+    _buffer: WithholdingBuffer
+    _places: deque[Passage]
+    """When each held phrase was said."""
+    _hold: Result | None
+
+    def __init__(self, screening: Driver, engine: Core) -> None:
+        self._screening = screening
+        self._engine = engine
+        self.metadata = screening.ladder[0].candidate.metadata
+        self.heard_until_ms = 0
+        self._start_afresh()
+
+    def infer(self, request: ScreenRequest) -> ScreenResult:
+        """As the buffer's screener: one call through the screening gate."""
+        self._hold, screened = self._screening.run(request, self._buffer.oldest_at)
+        if not isinstance(screened, ScreenResult):
+            raise ScreeningError("the screening gate held this text")
+        return screened
+
+    def add(self, offset_ms: int, heard: SpeechResult, result: Result) -> list[Passage]:
+        phrases = [phrase for phrase in heard.phrases if phrase.text.strip()]
+        for phrase in phrases:
+            self.heard_until_ms = end_ms = offset_ms + phrase.end_ms
+            self._places.append(
+                Passage(
+                    start_ms=offset_ms + phrase.start_ms,
+                    end_ms=end_ms,
+                    reason=GateReason.READY,
+                    mode=result.mode,
+                    synthetic=result.synthetic,
+                )
+            )
+        return self.release(texts=[f" {phrase.text.strip()}" for phrase in phrases])
+
+    def release(self, *, texts: Sequence[str] = (), ending: bool = False) -> list[Passage]:
+        buffer = self._buffer
+        try:
+            for text in texts:
+                buffer.finalize(buffer.append(text))
+            if ending:
+                buffer.end_utterance()
+            released = buffer.release_ready()
+            if ending and buffer.oldest_at is not None:
+                raise ScreeningError("the screener could not settle what to redact")
+        except ScreeningError as error:
+            hold = self._hold
+            if hold is None or hold.ready:
+                hold = self._screening.result(GateReason.PROVIDER, str(error))
+            if isinstance(error, BufferClosedError):
+                hold = self._screening.result(GateReason.QUEUE_EXPIRED, str(error))
+            gap = _gap(self._places[0].start_ms, self._places[-1].end_ms, hold)
+            buffer.close()
+            self._start_afresh()
+            return [gap]
+        passages = [replace(self._places.popleft(), text=each.text.strip()) for each in released]
+        return [passage for passage in passages if passage.text]
+
+    def _start_afresh(self) -> None:
+        self._hold, self._places = None, deque()
+        self._buffer = WithholdingBuffer(
+            self,
+            screen_artifact_digest=vlm_adapter_digest(self.metadata),
+            max_hold_ms=MAX_HOLD_MS,
+            max_screen_ms=MAX_HOLD_MS,  # The gate has the deadline for the call itself.
+            max_chars=MAX_SCREENED_CHARS - 1000,
+            clock=self._engine.clock,
+        )
+
+
+def _gap(start_ms: int, end_ms: int | None, hold: Result) -> Passage:
+    return Passage(
+        start_ms=start_ms,
+        end_ms=None if hold.stopped else end_ms,
+        reason=hold.reason,
+        mode=hold.mode,
+        detail=hold.detail,
+        synthetic=hold.synthetic,
+        stopped=hold.stopped,
+    )
