@@ -62,8 +62,8 @@ def words(text: str) -> list[str]:
 
 
 def leaks(scratch: Path) -> None:
-    """Any word that comes out and is not of the carrier sentence counts, misheard ones too."""
-    generator, tally, examples = random.Random(2027), {}, []
+    """A leak is any word more than the sentence around the identifier has, even a misheard one."""
+    generator, tally, examples = random.Random(7), {}, []
     with thermogate.Transcriber(thermogate.Task.from_dict(SETTINGS)) as transcriber:
         for round_ in range(8):
             for kind, before, identifier, after in invent(generator):
@@ -71,9 +71,10 @@ def leaks(scratch: Path) -> None:
                     f"{before} {identifier}, {after}", scratch / "said.wav", VOICES[round_ % 2]
                 )
                 shown = " ".join(each.text or "" for each in transcriber.transcribe(file))
-                stray = set(words(shown)) - {"redacted", "spelled", *words(f"{before} {after}")}
-                tally.setdefault(kind, []).append(bool(stray))
-                examples += [shown] * bool(stray)
+                left = [word for word in words(shown) if word != "redacted"]
+                leaked = len(left) > len(words(f"{before} {after}")) or "[REDACTED]" not in shown
+                tally.setdefault(kind, []).append(leaked)
+                examples += [shown] * leaked
     tally["all"] = [leak for each in tally.values() for leak in each]
     row("Identifier", "Leaked in whole or part")
     for kind, each in tally.items():
@@ -103,14 +104,12 @@ def accuracy(scratch: Path) -> None:
         str(offer.folder), "cpu", compute_type="int8", cpu_threads=psutil.cpu_count()
     )
     row("Recogniser", "Word error rate", "Time")
+    # Its default, to prompt each window with the last, copes badly with speech that repeats.
     started = time.perf_counter()
-    text = " ".join(segment.text for segment in alone.transcribe(str(file), "en")[0])
+    segments, _ = alone.transcribe(str(file), "en", condition_on_previous_text=False)
+    errors = jiwer.wer(reference, " ".join(words(" ".join(each.text for each in segments))))
     alone_s = time.perf_counter() - started
-    row(
-        "faster-whisper alone",
-        f"{jiwer.wer(reference, ' '.join(words(text))):.1%}",
-        f"{alone_s:.1f} s",
-    )
+    row("faster-whisper alone", f"{errors:.1%}", f"{alone_s:.1f} s")
 
     unredacted = thermogate.Task.from_dict(SETTINGS | {"screener": {"provider": "synthetic"}})
     with thermogate.Transcriber(unredacted) as transcriber:

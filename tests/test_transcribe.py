@@ -88,10 +88,11 @@ def test_any_format_rate_or_channel_count_and_any_damage(bench):
 
 def test_each_output_format(bench):
     command = "transcribe", "--task", task(bench), wav(bench.folder, hum(2))
+    inert = "Ring [REDACTED] on [REDACTED] \u2039b\u203a & rest."
     safe = "Ring [REDACTED] on [REDACTED] &lt;b&gt; &amp; rest."
     assert cli(*command).stdout == SHOWN + "\n"
     assert (
-        cli(*command, "--format", "srt").stdout == f"1\n00:00:00,000 --> 00:00:02,000\n{safe}\n\n"
+        cli(*command, "--format", "srt").stdout == f"1\n00:00:00,000 --> 00:00:02,000\n{inert}\n\n"
     )
     assert cli(*command, "--output", bench.folder / "a.vtt").exit_code == 0
     written = (bench.folder / "a.vtt").read_text()

@@ -1,5 +1,4 @@
 import contextlib
-import html
 import importlib.util
 import json
 import os
@@ -25,6 +24,9 @@ from thermogate.engine.transcriber import Passage, Transcriber
 
 _SUFFIXES = {".jsonl": "jsonl", ".srt": "srt", ".vtt": "vtt"}
 _OPEN_GAP_MS = 5000
+_VTT_ESCAPES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;"}
+# SRT has no escapes, yet players obey <tags> and {codes}.
+_SRT_ESCAPES = {ord("<"): "\u2039", ord(">"): "\u203a", ord("{"): "(", ord("}"): ")"}
 
 
 @click.command("transcribe")
@@ -131,12 +133,12 @@ def _words(passage: Passage) -> str:
     return f"[gap from {_clock(passage.start_ms)} to {end}: {passage.reason}]"
 
 
-def _cue(passage: Passage, point: str) -> str:
+def _cue(passage: Passage, point: str, escapes: dict[int, str]) -> str:
     end_ms = passage.start_ms + _OPEN_GAP_MS if passage.end_ms is None else passage.end_ms
     times = (
         f"{_clock(passage.start_ms, point)} --> {_clock(max(end_ms, passage.start_ms + 1), point)}"
     )
-    return f"{times}\n{html.escape(_words(passage), quote=False)}\n"
+    return f"{times}\n{_words(passage).translate(escapes)}\n"
 
 
 _FORMATS: dict[str, Callable[[str, int, Passage], str]] = {
@@ -144,6 +146,6 @@ _FORMATS: dict[str, Callable[[str, int, Passage], str]] = {
     "jsonl": lambda name, number, passage: json.dumps(
         {"input": name} | msgspec.structs.asdict(passage)
     ),
-    "srt": lambda name, number, passage: f"{number}\n{_cue(passage, ',')}",
-    "vtt": lambda name, number, passage: _cue(passage, "."),
+    "srt": lambda name, number, passage: f"{number}\n{_cue(passage, ',', _SRT_ESCAPES)}",
+    "vtt": lambda name, number, passage: _cue(passage, ".", _VTT_ESCAPES),
 }

@@ -150,7 +150,7 @@ def _with_letters(words: Words, first: int, last: int) -> tuple[int, int]:
         word = words[index]
         if gap in ("-", "_", "/", "."):
             return gap != "." or len(word) == 1
-        if gap not in (" ", ". ") or not word:
+        if gap not in (" ", ". ", ", ") or not word or (gap == ", " and len(word) > 1):
             return False
         if len(word) == 1:
             return (

@@ -73,7 +73,8 @@ _PATTERNS = {
     ),
     "age": (r"(?:9\d|1[01]\d)(?=(?:yo|y/o|yrs?)\b)",),
     "spelling": (
-        r"(?<!')(?:[a-z](?:-| -|, |\. | )(?:double )?){3,}[a-z]\b(?!')|[a-z](?:-[a-z]){2,}\b",
+        r"(?<!')(?:[a-z](?:-| -|, |\. | )(?:double )?){3,}[a-z]\b(?!')",
+        r"[a-z]{1,20}(?:-[a-z]){3,}\b|[a-z]-[a-z]-[a-z]\b",  # Its first letter may be run on.
     ),
 }
 _COMPILED = [
