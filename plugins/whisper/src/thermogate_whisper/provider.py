@@ -1,5 +1,6 @@
 """The loaded model. Importing this imports the runtime, so only a worker does."""
 
+import ctypes
 import os
 import sys
 import time
@@ -29,6 +30,7 @@ from thermogate import (  # noqa: E402
 # More than anyone says in 30 s, and so the bound on a model that starts repeating itself.
 _MAX_TOKENS = 220
 _TOKENS_PER_S = 8
+_M_MMAP_THRESHOLD = -3
 _MAX_WINDOW_BYTES = 8000
 # Short English is often guessed to be something else, but seldom with English this unlikely.
 _LEAST_LANGUAGE_CHANCE = 0.25
@@ -47,9 +49,16 @@ class _Listening(WhisperModel):  # type: ignore[misc]
         return encoded
 
 
+def _map_large_blocks() -> None:
+    """Left in glibc's heap, they fragment it, and the peak creeps up by a fifth in half an hour."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
+
+
 class WhisperProvider:
     def __init__(self, folder: Path, metadata: LocalProviderMetadata) -> None:
         self.metadata = metadata
+        _map_large_blocks()
         onnxruntime.disable_telemetry_events()  # The voice detector runs on it.
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         self._model = _Listening(
