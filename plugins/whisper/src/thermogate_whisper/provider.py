@@ -2,8 +2,11 @@
 
 import ctypes
 import os
+import re
 import sys
 import time
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,7 @@ sys.modules.update(dict.fromkeys(_hidden))  # type: ignore[arg-type]
 try:
     import onnxruntime
     from faster_whisper import WhisperModel
+    from faster_whisper.vad import get_speech_timestamps
 finally:
     for _name in _hidden:
         del sys.modules[_name]
@@ -31,7 +35,10 @@ from thermogate import (  # noqa: E402
 _MAX_TOKENS = 220
 _TOKENS_PER_S = 8
 _M_MMAP_THRESHOLD = -3
-_MAX_WINDOW_BYTES = 8000
+_MAX_PASSES = 3
+_RATE = 16_000
+_PHRASE_WORDS = 20
+_SENTENCE_END = re.compile(r"(?<!\b[DM][rs])(?<!\bMrs)(?<!\bSt)[.?!]$")
 # Short English is often guessed to be something else, but seldom with English this unlikely.
 _LEAST_LANGUAGE_CHANCE = 0.25
 
@@ -53,6 +60,28 @@ def _map_large_blocks() -> None:
     """Left in glibc's heap, they fragment it, and the peak creeps up by a fifth in half an hour."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
+
+
+def _has_speech(audio: Any) -> bool:
+    """Enough of it to be more than the tail of a word whose end was timed early."""
+    found = get_speech_timestamps(audio, speech_pad_ms=0) if len(audio) > _RATE else []
+    return bool(sum(each["end"] - each["start"] for each in found) > _RATE)
+
+
+def _phrases(words: list[Any], duration_ms: int) -> Iterator[Phrase]:
+    """A sentence at a time, or as much of one as a subtitle holds."""
+    first = 0
+    for count, word in enumerate(words, start=1):
+        is_long = count - first >= _PHRASE_WORDS
+        # A word with no space before it, as in "555" and "-0134", belongs to the one before.
+        is_whole = count == len(words) or words[count].word.startswith(" ")
+        if count == len(words) or (is_whole and (is_long or _SENTENCE_END.search(word.word))):
+            start_ms, end_ms = (
+                min(max(round(at * 1000), 0), duration_ms) for at in (words[first].start, word.end)
+            )
+            text = "".join(each.word for each in words[first:count])
+            yield Phrase(start_ms, max(start_ms, end_ms), text)
+            first = count
 
 
 class WhisperProvider:
@@ -83,7 +112,6 @@ class WhisperProvider:
             temperature=0.0,
             suppress_tokens=[end],
             max_new_tokens=tokens,
-            without_timestamps=True,
             no_speech_threshold=None,
         )
 
@@ -92,23 +120,26 @@ class WhisperProvider:
         audio = np.frombuffer(request.pcm, "<i2").astype(np.float32) / 32768
         options.setdefault("max_new_tokens", _MAX_TOKENS)
         segments, _ = self._model.transcribe(
-            audio, request.language, condition_on_previous_text=False, **options
+            audio,
+            request.language,
+            condition_on_previous_text=False,
+            without_timestamps=True,
+            word_timestamps=True,
+            **options,
         )
-        phrases, tokens, size = [], 0, 0
-        for segment in segments:
-            start_ms, end_ms = (
-                min(max(round(at * 1000), 0), request.duration_ms)
-                for at in (segment.start, segment.end)
-            )
-            tokens, size = tokens + len(segment.tokens), size + len(segment.text.encode())
-            if size > _MAX_WINDOW_BYTES:  # Only a model that is stuck in a loop says this much.
+        words, tokens = [], 0
+        for segment in islice(segments, _MAX_PASSES):
+            words += segment.words
+            tokens += len(segment.tokens)
+            # Asked for more, faster-whisper would encode the last silence as a window of its own.
+            if not _has_speech(audio[round(segment.end * _RATE) :]):
                 break
-            phrases.append(Phrase(start_ms, max(start_ms, end_ms), segment.text))
+        phrases = tuple(_phrases(words, request.duration_ms))
         language = request.language
         # A later pass covers only the window's last moments, too few to judge by.
         for chances in self._model.languages[:1]:
             if chances.get(language, 0) < _LEAST_LANGUAGE_CHANCE:
                 language = max(chances, key=chances.__getitem__)
         runtime = RuntimeMetadata(self.metadata, (time.perf_counter() - started) * 1000, tokens)
-        heard = tuple(phrases) if language == request.language else ()
+        heard = phrases if language == request.language else ()
         return SpeechResult(request.digest, runtime, heard, language)
