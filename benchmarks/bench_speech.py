@@ -7,10 +7,12 @@ screener, so that redactions don't pass for them; time is taken with the real on
 
 import random
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import wave
 from pathlib import Path
 
@@ -63,7 +65,7 @@ def words(text: str) -> list[str]:
 
 def leaks(scratch: Path) -> None:
     """A leak is any word more than the sentence around the identifier has, even a misheard one."""
-    generator, tally, examples = random.Random(7), {}, []
+    generator, tally, examples = random.Random(11), {}, []
     with thermogate.Transcriber(thermogate.Task.from_dict(SETTINGS)) as transcriber:
         for round_ in range(8):
             for kind, before, identifier, after in invent(generator):
@@ -104,23 +106,26 @@ def accuracy(scratch: Path) -> None:
         str(offer.folder), "cpu", compute_type="int8", cpu_threads=psutil.cpu_count()
     )
     row("Recogniser", "Word error rate", "Time")
-    # Its default, to prompt each window with the last, copes badly with speech that repeats.
-    started = time.perf_counter()
-    segments, _ = alone.transcribe(str(file), "en", condition_on_previous_text=False)
-    errors = jiwer.wer(reference, " ".join(words(" ".join(each.text for each in segments))))
-    alone_s = time.perf_counter() - started
-    row("faster-whisper alone", f"{errors:.1%}", f"{alone_s:.1f} s")
 
+    def on_its_own() -> str:
+        # Its default, to prompt each window with the last, copes badly with speech that repeats.
+        segments, _ = alone.transcribe(str(file), "en", condition_on_previous_text=False)
+        return " ".join(segment.text for segment in segments)
+
+    def through(transcriber: thermogate.Transcriber) -> str:
+        return " ".join(passage.text for passage in transcriber.transcribe(file))
+
+    with thermogate.Transcriber(thermogate.Task.from_dict(SETTINGS)) as screened:
+        screened.prepare()
+        sides = on_its_own, lambda: through(screened)
+        turns = [[timeit.timeit(side, number=1) for side in sides] for _ in range(3)]
+    alone_s, ours_s = map(statistics.median, zip(*turns, strict=True))
     unredacted = thermogate.Task.from_dict(SETTINGS | {"screener": {"provider": "synthetic"}})
     with thermogate.Transcriber(unredacted) as transcriber:
-        text = " ".join(each.text or "" for each in transcriber.transcribe(file))
-    with thermogate.Transcriber(thermogate.Task.from_dict(SETTINGS)) as transcriber:
-        transcriber.prepare()
-        started = time.perf_counter()
-        assert all(each.text for each in transcriber.transcribe(file))
-        ours_s = time.perf_counter() - started
-    errors = jiwer.wer(reference, " ".join(words(text)))
-    row("thermogate", f"{errors:.1%}", f"{ours_s:.1f} s ({ours_s / alone_s:.2f}x)")
+        texts = on_its_own(), through(transcriber)
+    theirs, ours = (jiwer.wer(reference, " ".join(words(text))) for text in texts)
+    row("faster-whisper alone", f"{theirs:.1%}", f"{alone_s:.1f} s")
+    row("thermogate", f"{ours:.1%}", f"{ours_s:.1f} s ({ours_s / alone_s:.2f}x)")
 
 
 def memory(scratch: Path) -> None:

@@ -35,6 +35,7 @@ def redactor():
         "she lives at <twelve b orchard close> and the postcode is <l s six two q t>",
         "DOB <14th of the 3rd, 1962>. She is <92>, and he is 95 kilos.",
         "The reference is <B, 481 207>, and the surname is <speltq-u-i-n-n>.",
+        "It says <T-334-419> or <481, 207>, and to take 250-500 mg.",
         "Take 500 mg twice a day, and 1,000 IU. BP 130/85, pulse 72, platelets 150,000, age 89.",
         "Parkinson's disease, a Wells score of 3, and Vitamin D. It began in 2019.",
         "take two hundred and fifty milligrams for three or four days he is seventy two years old",

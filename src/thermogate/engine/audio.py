@@ -18,7 +18,7 @@ from thermogate.contracts.speech import BYTES_PER_MS, SAMPLE_RATE
 _CONTAINERS = "wav,w64,flac,mp3,mov,aac,ogg,matroska,aiff,caf,amr"
 _FRAME_MS = 20
 _FRAME_BYTES = _FRAME_MS * BYTES_PER_MS
-_LONGEST_MS, _SEARCH_FROM_MS, _PAUSE_MS = 29_000, 21_000, 300
+_LONGEST_MS, _SEARCH_FROM_MS, _PAUSE_MS = 29_800, 23_800, 300
 _LIVE_SHORTEST_MS, _LIVE_PAUSE_MS = 3000, 700
 _LIVE_BACKLOG = 64
 # A header's duration is only an estimate in some formats.

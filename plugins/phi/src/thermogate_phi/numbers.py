@@ -39,7 +39,7 @@ _NOT_A_PREFIX = (
 _INSIDE_A_RUN = re.compile(r"[ .,/()#+_-]{1,4}")
 _QUANTITY = re.compile(
     r"\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}\.\d{1,3}|\d{2,3} ?/ ?\d{2,3}|(19|20)\d\d(\D+(19|20)\d\d)+"
-    r"|\d{1,3}(\.\d{1,2})?((, | ?- ?|\. )\d{1,3}(\.\d{1,2})?)"
+    r"|(?!\d{3}\D+\d{3})\d{1,3}(\.\d{1,2})?(, | ?- ?|\. )\d{1,3}(\.\d{1,2})?"
 )
 _DOSE = re.compile(rf"\d+({'|'.join(_MEASURES)}|st|nd|rd|th|s|am|pm)")
 _LEAST_DIGITS, _LEAST_DIGITS_AFTER_CUE = 5, 3
