@@ -89,7 +89,9 @@ class WhisperProvider:
         self.metadata = metadata
         _map_large_blocks()
         onnxruntime.disable_telemetry_events()  # The voice detector runs on it.
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        cores = os.cpu_count() or 1
+        if sys.platform == "linux":
+            cores = len(os.sched_getaffinity(0))
         self._model = _Listening(
             str(folder),
             "cpu",
