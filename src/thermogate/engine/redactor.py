@@ -10,11 +10,10 @@ from thermogate.engine.events import Observer, log_event
 from thermogate.engine.jobs import SCREENING
 from thermogate.engine.task import TaskSource, as_task
 from thermogate.privacy.buffer import ReleasedSegment, WithholdingBuffer
-from thermogate.privacy.spans import Stretch, ask_screener, merge, redact, stretches_of
+from thermogate.privacy.spans import UNRESOLVED, Stretch, ask_screener, merge, redact, stretches_of
 from thermogate.registry.discovery import Registry
 
 MAX_TEXT_CHARS = 4_000_000
-_UNRESOLVED = "the screener could not settle what to redact"
 
 
 class Redactor:
@@ -34,7 +33,7 @@ class Redactor:
         _check_size(len(text))
         result = ask_screener(self.screener, ScreenRequest(text), self.digest)
         if result.unresolved:
-            raise ScreeningError(_UNRESOLVED)
+            raise ScreeningError(UNRESOLVED)
         return stretches_of(result)
 
     def find_in_stream(self, chunks: Sequence[str]) -> list[Stretch]:
@@ -51,7 +50,7 @@ class Redactor:
                 buffer.end_utterance()
             released += buffer.release_ready()
         if len(released) < len(chunks):
-            raise ScreeningError(_UNRESOLVED)
+            raise ScreeningError(UNRESOLVED)
         return merge(
             (starts[each.segment_id] + start, starts[each.segment_id] + end)
             for each in released

@@ -17,7 +17,7 @@ from thermogate.engine.jobs import MAX_SCREENED_CHARS, SCREENING, VISION, Job
 from thermogate.engine.live import Frames
 from thermogate.engine.result import INVALID_INPUT, Result
 from thermogate.engine.waiting import describe_shortage
-from thermogate.privacy.spans import redact, stretches_of
+from thermogate.privacy.spans import UNRESOLVED, redact, stretches_of
 
 # Below this, decoding fits within the reserve that a sensor keeps back.
 _CHECK_DECODE_FROM_BYTES = 32 * 2**20
@@ -126,9 +126,7 @@ class Engine(Core):
         if not isinstance(found, ScreenResult):
             return hold
         if found.unresolved:
-            return screening.result(
-                GateReason.PROVIDER, "the screener could not settle what to redact"
-            )
+            return screening.result(GateReason.PROVIDER, UNRESOLVED)
         if (self.clock() - since) * 1000 > self.budget.max_output_age_ms:
             return screening.result(GateReason.OUTPUT_EXPIRED)
         synthetic = result.synthetic or hold.synthetic

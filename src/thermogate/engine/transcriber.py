@@ -25,6 +25,7 @@ from thermogate.engine.driver import Driver
 from thermogate.engine.jobs import MAX_HOLD_MS, MAX_SCREENED_CHARS, SCREENING, SPEECH, Job
 from thermogate.engine.result import INVALID_INPUT, Result
 from thermogate.privacy.buffer import WithholdingBuffer
+from thermogate.privacy.spans import UNRESOLVED
 
 if TYPE_CHECKING:
     from thermogate.engine.audio import Window
@@ -171,7 +172,7 @@ class _HeldText:
                 buffer.end_utterance()
             released = buffer.release_ready()
             if ending and buffer.oldest_at is not None:
-                raise ScreeningError("the screener could not settle what to redact")
+                raise ScreeningError(UNRESOLVED)
         except ScreeningError as error:
             hold = self._hold
             if hold is None or hold.ready:

@@ -13,11 +13,11 @@ from itertools import takewhile
 
 from msgspec import Struct, field
 
-from thermogate.contracts.calls import Private, answers
+from thermogate.contracts.calls import Private
 from thermogate.contracts.checks import check_digest, check_whole, is_finite, utf8_size
 from thermogate.contracts.errors import BufferClosedError, ContractError, ScreeningError
 from thermogate.contracts.runtime import is_local_adapter
-from thermogate.contracts.screening import Screener, ScreenRequest, ScreenResult
+from thermogate.contracts.screening import Screener, ScreenRequest
 from thermogate.privacy.spans import REDACTED, Stretch, ask_screener, merge, redact, stretches_of
 
 _WORD = re.compile(r"[^\W_]+")
@@ -133,29 +133,21 @@ class WithholdingBuffer:
 
     def release_ready(self) -> tuple[ReleasedSegment, ...]:
         """The screened segments that may leave, often none. A failure raises `ScreeningError`."""
-        if (request := self.next_screening()) is None:
+        self._require_open()
+        settled = self._settled()
+        if not (count := self._releasable_count(settled)):
             return ()
+        request = ScreenRequest(self._left_context + "".join(each.text for each in settled))
         started_at = self._clock()
         result = ask_screener(self._screener, request, self.screen_artifact_digest)
         if self._clock() - started_at > self._max_screen_s:
             raise ScreeningError("the screener took longer than max_screen_ms")
-        return self.release_screened(result)
-
-    def next_screening(self) -> ScreenRequest | None:
-        """The first half of `release_ready`, for a host that calls the screener itself."""
         self._require_open()
-        settled = self._settled()
-        if not self._releasable_count(settled):
-            return None
-        return ScreenRequest(self._left_context + "".join(each.text for each in settled))
-
-    def release_screened(self, result: ScreenResult) -> tuple[ReleasedSegment, ...]:
-        """The second half: take the screener's answer to `next_screening`."""
-        request, settled = self.next_screening(), self._settled()
-        if not request or not answers(result, request, self.screen_artifact_digest):
+        if self._settled() != settled:  # The buffer was changed from inside the screener's call.
             raise ScreeningError("the screener answered for other text")
         self._mark(settled, stretches_of(result))
-        count = 0 if result.unresolved else self._releasable_count(settled)
+        if result.unresolved:
+            return ()
         return tuple(self._release(self._segments.popleft()) for _ in range(count))
 
     def tick(self) -> bool:

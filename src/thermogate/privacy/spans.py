@@ -7,6 +7,7 @@ from thermogate.contracts.errors import ScreeningError
 from thermogate.contracts.screening import Screener, ScreenRequest, ScreenResult
 
 REDACTED = "[REDACTED]"
+UNRESOLVED = "the screener could not settle what to redact"
 
 Stretch = tuple[int, int]
 

@@ -153,7 +153,7 @@ def _grow_place(words: Words, first: int, last: int, is_person: bool) -> tuple[i
     if is_person and last == start:
         return first, last
     if words[last + 1] in _STATES and words.gap(last + 1) in (" ", ", "):
-        is_upper = words.plain[slice(*words.spans[last + 1])].isupper()
+        is_upper = words.is_upper(last + 1)
         last += is_upper or words[last + 1] not in FUNCTION_WORDS | {"id", "ms"}
     if words[first - 1] in ("st", "saint", "mt", "mount", "fort", "new") and _joined(words, first):
         first -= 1

@@ -91,7 +91,7 @@ def _end_of_run(words: Words, last: int) -> int:
                 continue
             word, is_joined = words[ahead], " " not in words.gap(ahead)
             is_letter = len(word) == 1 and word not in ("a", "i", "x")
-            is_code = len(word) <= 4 and words.plain[slice(*words.spans[ahead])].isupper()
+            is_code = len(word) <= 4 and words.is_upper(ahead)
             if word in _MEASURES or not (
                 word in _SAID_MARKS
                 or is_letter
@@ -119,9 +119,7 @@ def _is_identifier(words: Words, first: int, last: int) -> bool:
         return False
     said_singly = sum(words[index] in UNITS for index in run) >= 4
     has_letters = bool(re.search(r"[a-z]\d{4}|\d{4}[a-z]", text)) or (
-        words.gap(first) == "-"
-        and words.plain[slice(*words.spans[first - 1])].isupper()
-        and digits >= 4
+        words.gap(first) == "-" and words.is_upper(first - 1) and digits >= 4
     )
     return digits >= _LEAST_DIGITS or said_singly or (has_letters and not _is_year(text))
 
@@ -157,7 +155,7 @@ def _with_letters(words: Words, first: int, last: int) -> tuple[int, int]:
                 word not in ("a", "i", "w") or len(words[index + (1 if index < first else -1)]) == 1
             )
         if words.is_cased_near(index):
-            is_upper = words.plain[slice(*words.spans[index])].isupper()
+            is_upper = words.is_upper(index)
             return is_upper and len(word) <= 4 and gap == " " and word not in _CUES
         if index < first and words[index - 1] in _CUES | {"medrec"} and word not in _CUES:
             return is_said and len(word) <= 5 and word not in FUNCTION_WORDS

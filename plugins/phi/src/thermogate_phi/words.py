@@ -92,6 +92,9 @@ class Words:
     def is_capitalised(self, index: int) -> bool:
         return bool(self[index]) and self.plain[self.spans[index][0]].isupper()
 
+    def is_upper(self, index: int) -> bool:
+        return self.plain[slice(*self.spans[index])].isupper()
+
     def is_cased_near(self, index: int) -> bool:
         """Whether the writer uses capitals hereabouts, so that a lack of one means something."""
         start = self.spans[index][0]
