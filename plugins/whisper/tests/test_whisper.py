@@ -44,6 +44,13 @@ def test_speech_comes_out_redacted_and_silence_as_nothing(tmp_path):
 
 
 @pytest.mark.model
+def test_a_rehearsal_costs_as_many_tokens_as_any_window_can():
+    [offer] = thermogate_providers("openai/whisper-tiny", tg.Options())
+    noise = tg.SpeechRequest(np.random.default_rng(0).bytes(30 * 32_000))
+    assert 220 <= offer.load().rehearse(noise).runtime.output_tokens <= 224
+
+
+@pytest.mark.model
 class TestConformance(ProviderConformance):
     plugin = "whisper"
     model = "openai/whisper-tiny"

@@ -99,7 +99,10 @@ class WhisperProvider:
 
     def infer(self, request: SpeechRequest) -> SpeechResult:
         # Whisper makes up text for silence, so it only hears what the voice detector passes.
-        return self._recognise(request, vad_filter=True, temperature=(0.0, 0.4))
+        # A doubtful window is tried again, with one sample: each would copy the audio's cache.
+        return self._recognise(
+            request, _MAX_TOKENS, vad_filter=True, temperature=(0.0, 0.4), best_of=1
+        )
 
     def rehearse(self, request: SpeechRequest) -> SpeechResult:
         """The voice detector, then as many tokens as could be said in the window."""
@@ -107,25 +110,21 @@ class WhisperProvider:
         end = self._model.hf_tokenizer.token_to_id("<|endoftext|>")
         tokens = min(_MAX_TOKENS, 1 + request.duration_ms * _TOKENS_PER_S // 1000)
         return self._recognise(
-            request,
-            temperature=0.0,
-            suppress_tokens=[end],
-            max_new_tokens=tokens,
-            no_speech_threshold=None,
+            request, tokens, temperature=0.0, suppress_tokens=[end], no_speech_threshold=None
         )
 
-    def _recognise(self, request: SpeechRequest, **options: Any) -> SpeechResult:
+    def _recognise(self, request: SpeechRequest, max_tokens: int, **options: Any) -> SpeechResult:
         started, self._model.languages = time.perf_counter(), []
         audio = np.frombuffer(request.pcm, "<i2").astype(np.float32) / 32768
         # Timing the words fails on audio that is shorter than a frame.
         audio = np.pad(audio, (0, max(0, _RATE // 10 - len(audio))))
-        options.setdefault("max_new_tokens", _MAX_TOKENS)
         segments, _ = self._model.transcribe(
             audio,
             request.language,
             condition_on_previous_text=False,
             without_timestamps=True,
             word_timestamps=True,
+            max_new_tokens=2 * max_tokens,  # CTranslate2 stops at half of what it is given.
             **options,
         )
         words, tokens = [], 0
