@@ -42,6 +42,18 @@ def test_a_stop_ends_the_stream_with_its_reason(bench):
     assert not frames.put(bench.image)
 
 
+def test_frames_expire_and_the_stream_can_end_while_the_engine_waits(bench):
+    frames = tg.Frames()
+    with bench.engine(budget={"max_queue_ms": 100}, patience={"max_wait_s": 600}) as engine:
+        bench.set(thermal="serious")
+        results = engine.run_live(frames)
+        for name in ("first", "second"):
+            frames.put(bench.image, name)
+            assert reasons([next(results)]) == [(name, "queue_expired")]
+        frames.close()
+        assert list(results) == []
+
+
 def test_closing_the_engine_ends_an_idle_stream(bench):
     with bench.engine() as engine:
         threading.Timer(0.1, engine.close).start()

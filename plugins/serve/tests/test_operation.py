@@ -1,10 +1,12 @@
 """Holds, the queue, signals and keys, each on a server of its own."""
 
 import json
+import os
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +15,7 @@ import openai
 import pytest
 from PIL import Image, ImageDraw
 
-from helpers import Bench, cli, is_gone, synthetic, wait_until, workers
+from helpers import Bench, cli, is_gone, provider_source, synthetic, wait_until, workers
 from serving import CHAT, Server, client_of, question
 
 pytestmark = pytest.mark.slow
@@ -63,6 +65,19 @@ def test_with_recover_a_spent_ladder_comes_back_with_no_traffic(bench):
     with Server(task, "--recover") as server:
         assert hold(server)[1] == "provider_rejected"
         wait_until(lambda: "Starting a new session" in "".join(server.log))
+        until_ready(server)
+
+
+def test_with_recover_a_server_never_gives_up_for_good(bench, install):
+    flag = bench.folder / "broken"
+    source = provider_source(misdeed=f"open({str(flag)!r}, 'w').close(); raise OSError")
+    install("mine", "providers", f"{source}\nimport os\nassert not os.path.exists({str(flag)!r})")
+    task = bench.task({"provider": "mine"}, patience={"recover_after_s": 0})
+    with Server(task, "--recover", PYTHONPATH=os.pathsep.join(sys.path)) as server:
+        assert hold(server)[1] == "provider_rejected"
+        wait_until(lambda: "".join(server.log).count("Not taking mine back") > 3)
+        assert hold(server)[2]
+        flag.unlink()
         until_ready(server)
 
 

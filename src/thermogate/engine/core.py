@@ -1,9 +1,10 @@
 """What every engine has: a task, its sensors, its evidence, and a driver for each job."""
 
 import contextlib
+import math
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self, TypedDict
 
 from msgspec.structs import replace
@@ -87,9 +88,7 @@ class Core:
     def prepare(self) -> Result | None:
         """Load now instead of at the first input. Returns a hold if that can't be done."""
         with self._turn:
-            # The screener first: a ladder can step down to make room for it, and it has no other.
-            holds = (driver.get_ready() for driver in reversed(self._drivers.values()))
-            return next(filter(None, holds), None)
+            return next(self._get_ready(math.inf), None)
 
     def requalify(self) -> Result | None:
         """Measure every mode afresh, and start a new session from the best that qualifies.
@@ -136,6 +135,12 @@ class Core:
     def _check_lineups(self, lineups: dict[Job, Lineup]) -> None:
         """Raise if the jobs' modes can't work together."""
 
+    def _get_ready(self, within_s: float) -> Iterator[Result]:
+        """The hold of each driver that isn't ready by then."""
+        # The screener first: a ladder can step down to make room for it, and it has no other.
+        drivers = reversed(self._drivers.values())
+        return filter(None, (driver.get_ready(within_s=within_s) for driver in drivers))
+
     def _qualify(self, *, afresh: bool) -> dict[Job, Driver]:
         drivers = {}
         for job, (context, candidates) in self._lineups.items():
@@ -145,10 +150,8 @@ class Core:
 
     def _start_session(self, drivers: dict[Job, Driver]) -> None:
         self._drivers, self._driver = drivers, next(iter(drivers.values()))
-        sensors, rungs = (
-            self._context.sensors,
-            (r for each in drivers.values() for r in each.ladder),
-        )
+        sensors = self._context.sensors
+        rungs = (rung for driver in drivers.values() for rung in driver.ladder)
         synthetic = sensors.synthetic or any(rung.candidate.offer.synthetic for rung in rungs)
         source = "synthetic" if synthetic else "measured"
         self._evidence.start(source, sensors.heat_monitored, len(self.modes), self.budget)

@@ -1,5 +1,6 @@
 """One gate and its worker: get a mode ready, then run one request through it."""
 
+import math
 import statistics
 from collections import deque
 
@@ -50,7 +51,7 @@ class Driver:
         self._evidence = evidence
         self._modes = [rung.mode for rung in ladder]
         self._resident = Residency(context, ladder)
-        self._recoveries = [Recovery(task.patience.recover_after_s) for _ in ladder if task.recover]
+        self._recovery = Recovery(len(ladder), task.patience.recover_after_s)
         self._reading: PlatformObservation | None = None
         self._wait: Wait | None = None
         self._losses = 0
@@ -82,32 +83,34 @@ class Driver:
             return self.result(admission.reason), None
         return self._call(admission, request)
 
-    def get_ready(self, queued_at: float | None = None, *, waiting: bool = True) -> Result | None:
+    def get_ready(
+        self, queued_at: float | None = None, *, within_s: float = math.inf
+    ) -> Result | None:
         """Wait, load and step down until a call could start. Returns a hold if none will.
 
-        Without `waiting`, it returns a hold in place of each pause, and goes on when asked again.
+        After `within_s`, it returns a hold in place of a pause, and goes on when asked again.
         """
         if not self.is_loaded:  # If it died while idle, that is no call's fault.
             self._resident.unload()
-        patient = True
+        patient, paused_s = True, 0.0
         while not self._context.stop.is_set():
+            if self.is_recovering:
+                self._recover_if_due()
             floor = self.gate.mode_floor
-            spent = floor == len(self.ladder)
-            if self._is_finished:
+            if self._is_spent and (not self.is_recovering or self._recovery.is_hopeless):
                 return self.result(GateReason.RESOURCES, stopped=True)
             if queued_at is not None and self._has_expired(queued_at):
                 return None  # The gate will say so, and count it.
             outlook = self.gate.outlook(self._resident.needs())
             if outlook.reason in (GateReason.CLOSED, GateReason.CLOCK):
                 return self.result(outlook.reason, stopped=True)
-            if self._recover_if_due(outlook.reading):
-                continue
-            if patient and (outlook.wait_ms or spent):
+            if patient and (outlook.wait_ms or self._is_spent):
                 patient = self._may_wait(outlook)
-                if patient and not waiting:
+                if patient and paused_s >= within_s:
                     return self.result(GateReason.RESOURCES, "the device needs a pause")
                 if patient:
-                    self._context.stop.wait(outlook.wait_ms / 1000 or POLL_S)
+                    paused_s += (pause_s := outlook.wait_ms / 1000 or POLL_S)
+                    self._context.stop.wait(pause_s)
                     continue
 
             self._wait = None
@@ -127,8 +130,8 @@ class Driver:
         gate, resident = self.gate, self._resident
         if gate.closed:
             return self.result(GateReason.CLOSED, stopped=True)
-        if gate.mode_floor == len(self.ladder):
-            return self.result(GateReason.RESOURCES, stopped=self._is_finished)
+        if self._is_spent:
+            return self.result(GateReason.RESOURCES, stopped=not self.is_recovering)
         if (reading := self._context.sensors.whole_reading()) is None:
             return self.result(GateReason.OBSERVATION)
         if not gate.bears_best_mode(reading, resident.needs()):
@@ -141,6 +144,11 @@ class Driver:
     def is_loaded(self) -> bool:
         worker = self._resident.worker
         return worker is not None and worker.alive
+
+    @property
+    def is_recovering(self) -> bool:
+        """Whether there is a lost mode that may be taken back."""
+        return self._context.task.recover and self.gate.mode_floor > 0 and not self.gate.closed
 
     def result(
         self,
@@ -164,9 +172,8 @@ class Driver:
         self._resident.unload()
 
     @property
-    def _is_finished(self) -> bool:
-        spent = self.gate.mode_floor == len(self.ladder)
-        return spent and all(recovery.is_hopeless for recovery in self._recoveries)
+    def _is_spent(self) -> bool:
+        return self.gate.mode_floor == len(self.ladder)
 
     def _longest_useful_wait_s(self) -> float:
         age_ms = self.budget.max_output_age_ms
@@ -189,9 +196,7 @@ class Driver:
         ):
             self._resident.unload()
         self._wait = self._wait or Wait(context)
-        if self.gate.mode_floor == len(self.ladder) and any(
-            recovery.is_pending for recovery in self._recoveries
-        ):
+        if self._is_spent and self._recovery.is_pending:
             self._wait = None
             context.show_progress("Waiting for readings to stay healthy, to qualify a mode again")
         elif self._wait.is_over(reading):
@@ -267,39 +272,45 @@ class Driver:
 
     def _retire(self, index: int, why: str) -> None:
         self._step_down(index, index + 1, why)
+        self._save(self.ladder[index].retired(why))
+
+    def _save(self, rung: Rung) -> None:
         try:
-            self.ladder[index].retire(why)
+            rung.save()
         except ConfigurationError as error:  # The inputs at hand matter more than the record.
             self._context.say(f"Going on, though {error}.")
 
     def _step_down(self, lost: int, floor: int, why: str) -> None:
         self.gate.step_down(floor)
         self._resident.unload()
-        then = f"Using {self.ladder[floor].name}" if floor < len(self.ladder) else "No mode is left"
+        then = "No mode is left" if self._is_spent else f"Using {self.ladder[floor].name}"
         self._context.say(f"Giving up {self.ladder[lost].name}, as {why}. {then}.")
 
-    def _recover_if_due(self, reading: PlatformObservation | None) -> bool:
-        """Qualify a lost mode again, on the task's samples. Returns whether that was tried."""
-        context, needs = self._context, self._resident.needs()
-        for index, recovery in enumerate(self._recoveries[: self.gate.mode_floor]):
-            healthy = (
-                reading is not None
-                and reading.memory_pressure is MemoryPressure.NORMAL
-                and self._modes[index].bears_heat(reading)
-                and self._modes[index].has_memory(reading, needs[index])
-            )
-            if recovery.is_due(context.now(), healthy=healthy):
-                self._resident.unload()
-                started_at = context.now()
-                rung = Qualifier(context).requalify(self.ladder[index], self.budget.max_latency_ms)
-                self.gate.note_work(started_at)
-                recovery.attempted(context.now(), succeeded=rung is not None)
-                if rung:
-                    self.ladder[index], self._modes[index] = rung, rung.mode
-                    self._resident = Residency(context, self.ladder)
-                    self._next_session("recovery", index)
-                return True
-        return False
+    def _recover_if_due(self) -> None:
+        """Qualify a lost mode again, on the task's samples."""
+        context, reading = self._context, self._context.sensors.whole_reading()
+        healthy = [
+            reading is not None
+            and reading.memory_pressure is MemoryPressure.NORMAL
+            and mode.bears_heat(reading)
+            and mode.has_memory(reading, need)
+            for mode, need in zip(self._modes, self._resident.needs(), strict=True)
+        ]
+        index = self._recovery.find_due(context.now(), healthy[: self.gate.mode_floor])
+        if index is None:
+            return
+        self._resident.unload()
+        started_at = context.now()
+        rung = Qualifier(context).requalify(self.ladder[index], self.budget.max_latency_ms)
+        self.gate.note_work(started_at)
+        if rung is None:
+            self._recovery.note_failure(index)
+            return
+        self._recovery.note_success(index, context.now())
+        self._save(rung)
+        self.ladder[index], self._modes[index] = rung, rung.mode
+        self._resident = Residency(context, self.ladder)
+        self._next_session("recovery", index)
 
     def _next_session(self, ended_by: str, floor: int) -> None:
         old, self.gate = self.gate, self.gate.next_session(self._modes, floor)
@@ -307,7 +318,7 @@ class Driver:
 
     def _cause(self, reason: GateReason, reading: PlatformObservation | None = None) -> str:
         reading, floor, task = reading or self._reading, self.gate.mode_floor, self._context.task
-        if reason is GateReason.RESOURCES and floor == len(self.ladder):
+        if reason is GateReason.RESOURCES and self._is_spent:
             return (
                 "every mode has been given up as too slow or failing. The next run qualifies them "
                 f"again, as does: {task.command('qualify')}. If the device is only busy at times, "

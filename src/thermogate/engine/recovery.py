@@ -1,46 +1,73 @@
-"""When a lost mode has earned another qualification."""
+"""When a ladder's lost modes have earned another qualification."""
 
-import math
+from collections.abc import Sequence
+
+from msgspec import Struct
 
 _LONGEST_DELAY_S = 3600
 _MAX_FAILURES = 3
+_MAX_DOUBLINGS = 32
 # A mode that lasted this many delays was not lost to the same cause as the time before.
 _FORGIVEN_AFTER_DELAYS = 10
 
 
-class Recovery:
-    """One mode's timer. Each attempt doubles the next delay, so that a bad mode can't flap."""
+class _Timer(Struct):
+    healthy_since: float | None = None
+    back_since: float | None = None
+    attempts: int = 0
+    failures: int = 0
+    """In a row."""
 
-    def __init__(self, healthy_s: float) -> None:
-        self._first_delay_s = self._delay_s = healthy_s
-        self._healthy_since: float | None = None
-        self._recovered_at = math.inf
-        self._failures = 0
+
+class Recovery:
+    """An attempt interrupts the mode that is working, so each one doubles the next delay.
+
+    A spent ladder has no work to interrupt. There, only failures in a row lengthen the delay.
+    """
+
+    def __init__(self, modes: int, first_delay_s: float) -> None:
+        self._timers = [_Timer() for _ in range(modes)]
+        self._first_delay_s = first_delay_s
 
     @property
     def is_pending(self) -> bool:
-        """Whether readings are healthy, so that only time stands before the next attempt."""
-        return self._healthy_since is not None
+        """Whether readings suit a lost mode, so that only time stands before an attempt."""
+        return any(timer.healthy_since is not None for timer in self._timers)
 
     @property
     def is_hopeless(self) -> bool:
-        """Whether it has failed too often for a spent ladder to keep waiting on it."""
-        return self._failures >= _MAX_FAILURES
+        """Whether every mode has failed too often for a run to keep waiting."""
+        return all(timer.failures >= _MAX_FAILURES for timer in self._timers)
 
-    def is_due(self, now: float, *, healthy: bool) -> bool:
-        """Take in a reading, made while the mode is lost."""
-        if now - self._recovered_at > _FORGIVEN_AFTER_DELAYS * self._delay_s:
-            self._delay_s = self._first_delay_s
-        self._recovered_at = math.inf
-        if not healthy:
-            self._healthy_since = None
-            return False
-        if self._healthy_since is None:
-            self._healthy_since = now
-        return now - self._healthy_since >= self._delay_s
+    def find_due(self, now: float, healthy: Sequence[bool]) -> int | None:
+        """The best mode to try now. `healthy` says, for each lost one, whether readings suit it."""
+        spent, due = len(healthy) == len(self._timers), []
+        for index, (timer, suited) in enumerate(zip(self._timers, healthy, strict=False)):
+            if timer.back_since is not None:
+                if now - timer.back_since > _FORGIVEN_AFTER_DELAYS * self._delay_s(timer.attempts):
+                    timer.attempts = 0
+                timer.back_since = None
+            if not suited:
+                timer.healthy_since = None
+                continue
+            if timer.healthy_since is None:
+                timer.healthy_since = now
+            doublings = min(timer.failures, _MAX_FAILURES) if spent else timer.attempts
+            if now - timer.healthy_since >= self._delay_s(doublings):
+                due.append(index)
+        return min(due, default=None)
 
-    def attempted(self, now: float, *, succeeded: bool) -> None:
-        self._healthy_since = None
-        self._delay_s = min(2 * self._delay_s, max(_LONGEST_DELAY_S, self._first_delay_s))
-        self._failures = 0 if succeeded else self._failures + 1
-        self._recovered_at = now if succeeded else math.inf
+    def note_failure(self, index: int) -> None:
+        timer = self._timers[index]
+        self._timers[index] = _Timer(attempts=timer.attempts + 1, failures=timer.failures + 1)
+
+    def note_success(self, index: int, now: float) -> None:
+        """The modes below it come back with it."""
+        self._timers[index].attempts += 1
+        self._timers[index:] = [
+            _Timer(back_since=now, attempts=timer.attempts) for timer in self._timers[index:]
+        ]
+
+    def _delay_s(self, doublings: int) -> float:
+        delay_s = self._first_delay_s * 2.0 ** min(doublings, _MAX_DOUBLINGS)
+        return min(delay_s, max(_LONGEST_DELAY_S, self._first_delay_s))

@@ -16,6 +16,7 @@ from thermogate.engine.inputs.frames import Frames
 from thermogate.engine.inputs.images import ImageSource, Photo, check_source, source_name
 from thermogate.engine.jobs import MAX_SCREENED_CHARS, SCREENING, VISION, Job
 from thermogate.engine.result import INVALID_INPUT, Result
+from thermogate.engine.waiting import POLL_S
 from thermogate.engine.worker.memory import release_freed_memory
 from thermogate.privacy.spans import UNRESOLVED, redact, stretches_of
 from thermogate.registry.discovery import Registry
@@ -75,23 +76,23 @@ class Engine(Core):
         """
         self._on_interrupt.append(frames.close)
         try:
-            stop = None
-            expired = self._driver.result(GateReason.QUEUE_EXPIRED)
-            while not stop and frames.wait():
+            hold = None
+            while frames.wait(block=hold is None):
                 # Ready first and choose after, so that no frame ages through a wait or a load.
-                stop = _stop_of(self.prepare())
-                max_age_s = self._driver.longest_useful_wait_s
-                if not stop and (frame := frames.take_freshest(max_age_s)):
+                with self._turn:
+                    hold = next(self._get_ready(within_s=POLL_S), None)
+                stop, max_age_s = _stop_of(hold), self._driver.longest_useful_wait_s
+                if not hold and (frame := frames.take_freshest(max_age_s)):
                     with self._turn:
                         result = self._run(frame.image, prompt, frame.arrived_at)
                     yield self._account(result, frame.name)
                     stop = _stop_of(result)
                 for name in frames.take_expired(max_age_s):
-                    yield self._account(expired, name)
-            if stop:
-                frames.close()
-                for name in frames.take_expired(-math.inf):
-                    yield self._account(stop, name)
+                    yield self._account(self._driver.result(GateReason.QUEUE_EXPIRED), name)
+                if stop:
+                    frames.close()
+                    for name in frames.take_expired(-math.inf):
+                        yield self._account(stop, name)
         finally:
             self._on_interrupt.remove(frames.close)
 

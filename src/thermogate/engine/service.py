@@ -97,12 +97,7 @@ class Service(AsyncEngine):
         if not station.sees:
             return Result(reason=INVALID_INPUT, detail="no image model is in service")
         asked = image, prompt, place.queued_at, max_output_tokens
-        result = await self._in_turn(
-            place, lambda: station.foresee(VISION) or station.attend(*asked)
-        )
-        if result.reason is GateReason.RESOURCES:
-            self._tend_soon()
-        return result
+        return await self._in_turn(place, lambda: station.foresee(VISION) or station.attend(*asked))
 
     async def transcribe(self, place: Place, audio: bytes) -> list[Passage] | Result:
         """A whole screened transcript, or the first gap in it. Others run between its windows."""
@@ -162,7 +157,9 @@ class Service(AsyncEngine):
                 await asyncio.wait([outcome], timeout=place.seconds_left)
                 if future.cancel():
                     return place.expire()
-            return await outcome
+            if isinstance(done := await outcome, Result) and done.reason is GateReason.RESOURCES:
+                self._tend_soon()
+            return done
         finally:
             outcome.cancel()
             if future.cancel():

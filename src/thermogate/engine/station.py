@@ -63,9 +63,7 @@ class Station(Engine, Transcriber):
     @property
     def is_settled(self) -> bool:
         """Whether there is nothing to load, and no lost mode to take back."""
-        drivers = self._drivers.values()
-        recovering = self.task.recover and any(driver.gate.mode_floor for driver in drivers)
-        return not recovering and all(driver.is_loaded for driver in drivers)
+        return all(each.is_loaded and not each.is_recovering for each in self._drivers.values())
 
     def spare_bytes(self) -> float:
         """What may be taken now without crowding out a call of the main job."""
@@ -92,10 +90,8 @@ class Station(Engine, Transcriber):
     def tend(self) -> bool:
         """Load, step down or recover, without waiting. Gives whether there is more to do."""
         with self._turn:
-            holds = [each.get_ready(waiting=False) for each in reversed(self._drivers.values())]
-            if any(holds):
-                return any(hold and not hold.stopped for hold in holds)
-            return not self.is_settled
+            passing = [hold for hold in self._get_ready(within_s=0) if not hold.stopped]
+            return bool(passing) or any(each.is_recovering for each in self._drivers.values())
 
     def hear(self, audio: bytes) -> Iterator[list[Passage]]:
         from thermogate.engine.inputs.audio import cut_at_pauses, decode_file

@@ -56,11 +56,11 @@ class Frames:
             self._closed = True
             self._changed.notify_all()
 
-    def wait(self) -> bool:
+    def wait(self, *, block: bool = True) -> bool:
         """Block until there is a frame to account for. False once there never will be."""
         with self._changed:
-            self._changed.wait_for(lambda: self._has_any() or self._closed)
-            return self._has_any()
+            self._changed.wait_for(lambda: self._has_any() or self._closed or not block)
+            return self._has_any() or not self._closed
 
     def take_expired(self, max_age_s: float) -> Iterator[str | None]:
         """The names of the frames that are older than this, or were pushed out."""

@@ -44,9 +44,12 @@ class Rung(Struct, frozen=True):
             MemoryPressure[candidate.entry.max_memory_pressure.upper()],
         )
 
-    def retire(self, why: str) -> None:
-        """Mark the record stale, so that a restart qualifies the mode again."""
-        self.file.write(replace(self.record, retired=why))
+    def retired(self, why: str) -> "Rung":
+        """With its record stale, so that a restart qualifies the mode again."""
+        return replace(self, record=replace(self.record, retired=why))
+
+    def save(self) -> None:
+        self.file.write(self.record)
 
 
 class Qualifier:
@@ -57,22 +60,14 @@ class Qualifier:
         self._task = context.task
         self._host_unfit: HeldError | None = None
 
-    def qualify(self, candidate: Candidate, retries: int = 2) -> Rung | HeldError:
-        """Measure a mode now. Gives its rung, or why it doesn't qualify."""
-        if self._host_unfit:
-            return HeldError(self._host_unfit.reason, "not tried, for the same reason")
-        file = record_file(self._task, candidate)
-        try:
-            record = Trial(self._context, candidate).run(file.binding)
-        except HeldError as hold:
-            if hold.reason is GateReason.OUTPUT_EXPIRED and retries:  # A suspend costs no mode.
-                return self.qualify(candidate, retries - 1)
-            self._host_unfit = hold if isinstance(hold, WaitOverError) else None
-            return hold
-        file.write(record)
-        if record.failure:
-            return HeldError(GateReason.PROVIDER, record.failure)
-        return Rung(candidate, record, file)
+    def qualify(self, candidate: Candidate) -> Rung | HeldError:
+        """Measure a mode now, and keep its record. Gives its rung, or why it doesn't qualify."""
+        outcome = self._measure(candidate)
+        if isinstance(outcome, Rung):
+            outcome.save()
+            if outcome.record.failure:
+                return HeldError(GateReason.PROVIDER, outcome.record.failure)
+        return outcome
 
     def build_ladder(self, candidates: Sequence[Candidate], *, afresh: bool = False) -> list[Rung]:
         """The qualified modes, qualifying first those that have no valid record."""
@@ -102,12 +97,19 @@ class Qualifier:
         return ladder
 
     def requalify(self, lost: Rung, max_latency_ms: float) -> Rung | None:
-        """Measure a lost mode again. It comes back only if it meets the budget in force."""
-        outcome = self._renew(lost.candidate, "readings have been healthy")
-        if isinstance(outcome, Rung) and outcome.record.slowest_ms <= max_latency_ms:
+        """Measure a lost mode again. It comes back only if it meets the budget in force.
+
+        No record is kept here. A failure on a busy host must not stand after a restart.
+        """
+        self._context.say(f"Qualifying {lost.name}, as readings have been healthy.")
+        outcome = self._measure(lost.candidate)
+        if isinstance(outcome, HeldError):
+            why = str(outcome)
+        elif outcome.record.failure or outcome.record.slowest_ms > max_latency_ms:
+            why = outcome.record.failure or "it is still too slow"
+        else:
             self._context.say(f"Starting a new session from {lost.name}.")
             return outcome
-        why = outcome if isinstance(outcome, HeldError) else "it is still too slow"
         self._context.say(f"Not taking {lost.name} back: {why}.")
         return None
 
@@ -119,6 +121,18 @@ class Qualifier:
             figures = f"{record.slowest_ms / 1000:.1f} s, peak {format_bytes(record.peak_bytes)}"
             self._context.say(f"{outcome.name} is qualified: slowest call {figures}.")
         return outcome
+
+    def _measure(self, candidate: Candidate, retries: int = 2) -> Rung | HeldError:
+        if self._host_unfit:
+            return HeldError(self._host_unfit.reason, "not tried, for the same reason")
+        file = record_file(self._task, candidate)
+        try:
+            return Rung(candidate, Trial(self._context, candidate).run(file.binding), file)
+        except HeldError as hold:
+            if hold.reason is GateReason.OUTPUT_EXPIRED and retries:  # A suspend costs no mode.
+                return self._measure(candidate, retries - 1)
+            self._host_unfit = hold if isinstance(hold, WaitOverError) else None
+            return hold
 
 
 def stored_rung(task: Task, candidate: Candidate, synthetic_sensors: bool = True) -> Rung | str:
