@@ -20,6 +20,8 @@ from thermogate.contracts.vision import (
     Prompt,
 )
 
+MAX_CHECKS = 1000
+
 _LATENCY_FACTOR = 5
 # Below this, one hiccup of the scheduler would retire a mode that is merely very fast.
 _LEAST_DERIVED_LATENCY_MS = 1000
@@ -132,7 +134,7 @@ class TaskSettings(_Table, frozen=True):
     patience: Patience = Patience()
     modes: Annotated[tuple[ModeEntry, ...], Meta(max_length=MAX_MODES)] = ()
     sensors: Annotated[tuple[SensorEntry, ...], Meta(max_length=64)] = ()
-    checks: Annotated[tuple[Check, ...], Meta(max_length=1000)] = ()
+    checks: Annotated[tuple[Check, ...], Meta(max_length=MAX_CHECKS)] = ()
 
     def __post_init__(self) -> None:
         self.prompt_for(self.prompt)

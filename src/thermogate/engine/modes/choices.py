@@ -10,7 +10,7 @@ from thermogate.contracts.digests import digest_of
 from thermogate.engine.files import save_state, state_dir
 from thermogate.engine.host.hardware import describe_hardware
 from thermogate.engine.modes.candidates import Candidate
-from thermogate.engine.modes.trial import task_digest
+from thermogate.engine.modes.checks import task_digest
 from thermogate.engine.task import Task
 
 

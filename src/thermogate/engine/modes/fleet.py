@@ -16,11 +16,12 @@ from thermogate.engine.host.tiers import Tiers
 from thermogate.engine.jobs import SCREENING
 from thermogate.engine.modes import signing
 from thermogate.engine.modes.candidates import Candidate
+from thermogate.engine.modes.checks import task_digest
 from thermogate.engine.modes.choices import Family
 from thermogate.engine.modes.ladder import qualified_rung
 from thermogate.engine.modes.records import Imported, Record
 from thermogate.engine.modes.selection import find_families, jobs_of
-from thermogate.engine.modes.trial import record_file, task_digest
+from thermogate.engine.modes.trial import record_file
 from thermogate.engine.task import Task
 from thermogate.registry.discovery import Registry
 

@@ -1,24 +1,21 @@
 """Measuring one mode on this host, in a fresh worker."""
 
-import hashlib
-import re
 from datetime import UTC, datetime
 from typing import Any
 
 from thermogate.contracts.calls import Request
-from thermogate.contracts.digests import digest_of
-from thermogate.contracts.errors import ConfigurationError, HeldError, InvalidInputError
+from thermogate.contracts.errors import HeldError
 from thermogate.contracts.printing import format_bytes
 from thermogate.contracts.readings import MemoryPressure, PlatformObservation, ThermalState
 from thermogate.contracts.reasons import GateReason
-from thermogate.contracts.vision import VLMRequest, VLMResult
+from thermogate.contracts.vision import VLMRequest
 from thermogate.engine.context import Context
 from thermogate.engine.host.hardware import describe_hardware
 from thermogate.engine.host.wording import describe_heat, describe_shortage
-from thermogate.engine.inputs.images import read_image
 from thermogate.engine.modes.candidates import Candidate
+from thermogate.engine.modes.checks import check_request, passes, task_digest
 from thermogate.engine.modes.records import Binding, Measurement, Record, RecordFile
-from thermogate.engine.task import Check, Task
+from thermogate.engine.task import Task
 from thermogate.engine.waiting import POLL_S, Wait
 from thermogate.engine.worker.handle import Worker, WorkerEnded
 from thermogate.engine.worker.messages import Reply
@@ -31,19 +28,6 @@ class WaitOverError(HeldError):
     """The host never became fit, so no other mode need be tried."""
 
 
-def task_digest(task: Task, candidate: Candidate) -> str:
-    """What of a task a mode's figures depend on. The prompt's wording is not part of it."""
-    checks = [
-        (
-            hashlib.sha256(_check_request(task, index).image.data).digest(),
-            check.expect,
-            check.prompt,
-        )
-        for index, check in enumerate(task.checks)
-    ]
-    return digest_of((task.limits, task.budget.latency_cap_ms, candidate.options.values), checks)
-
-
 def record_file(task: Task, candidate: Candidate) -> RecordFile:
     binding = Binding(
         describe_hardware(),
@@ -53,25 +37,6 @@ def record_file(task: Task, candidate: Candidate) -> RecordFile:
         task_digest(task, candidate),
     )
     return RecordFile(candidate.plugin.name, candidate.offer.name, binding)
-
-
-def _check_request(task: Task, index: int) -> VLMRequest:
-    check = task.checks[index]
-    try:
-        image = read_image(task.options().path(check.image), task.limits)
-    except InvalidInputError as error:
-        raise ConfigurationError(
-            f"checks[{index}].image must be a usable image, but {error} ({task.source})"
-        ) from None
-    return VLMRequest(image, task.prompt_for(check.prompt))
-
-
-def _passes(check: Check, answer: str) -> bool:
-    """Whole words only, so that "red" is not found in "coloured"."""
-    return all(
-        re.search(rf"(?<!\w){re.escape(phrase.casefold())}(?!\w)", answer.casefold())
-        for phrase in check.expect
-    )
 
 
 class Trial:
@@ -134,8 +99,8 @@ class Trial:
                 reading = self._rehearse(worker, sample())
             for index, check in enumerate(task.checks):
                 self._progress(f"call {len(samples) + index + 1} of {steps}")
-                reply, _, reading = self._call(worker, _check_request(task, index))
-                if not (isinstance(reply.result, VLMResult) and _passes(check, reply.result.text)):
+                reply, _, reading = self._call(worker, check_request(task, index))
+                if not passes(check, reply.result):
                     return f"its answer to checks[{index}] lacks an expected word"
             if self._sensors.heat_monitored and not self._is_synthetic:
                 self._warm_device(worker, samples[-1](), reading)
