@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from helpers import cli
+from thermogate import testing
 
 pytestmark = pytest.mark.slow
 
@@ -121,3 +122,20 @@ def test_a_faulty_plugin_fails_its_check(name, tmp_path, monkeypatch):
     assert re.search(r"^E +(AssertionError|.*different sizes)", done.stdout, re.MULTILINE), (
         done.stdout
     )
+
+
+def test_a_command_under_another_name_fails_its_check(install):
+    source = """
+        import click
+
+        @tg.hookimpl
+        def thermogate_commands():
+            return [click.Command("other")]
+    """
+    install("misnamed", "commands", source)
+
+    class Suite(testing.CommandConformance):
+        plugin = "misnamed"
+
+    with pytest.raises(AssertionError, match="no command called misnamed"):
+        Suite().test_it_gives_the_command_that_it_is_named_for()

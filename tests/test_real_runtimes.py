@@ -40,6 +40,20 @@ def reference():
 
 
 @each_runtime
+def test_it_offers_the_larger_model_first(runtime):
+    offers = sorted(PLUGINS[runtime].thermogate_providers(None, tg.Options()), key=lambda o: o.rank)
+    assert [each.family for each in offers] == ["SmolVLM-500M-Instruct", "SmolVLM-256M-Instruct"]
+
+
+@each_runtime
+def test_a_folder_that_is_no_model_is_refused(runtime, tmp_path):
+    empty = offer(PLUGINS[runtime], tmp_path)
+    assert not empty.is_fetched()
+    with pytest.raises(tg.ConfigurationError, match="neither a whole checkpoint"):
+        empty.fetch()
+
+
+@each_runtime
 def test_it_makes_the_tiles_and_tokens_that_transformers_does(runtime, reference, tmp_path):
     provider = offer(PLUGINS[runtime], split=True).load()
     prompt = tg.Prompt("What does the label say? \u00bfQu\u00e9 dice? 10\n\n  mg", 10)

@@ -7,7 +7,13 @@ from .admission.session import (
     MultimodalThermalSession,
     SessionOutcome,
 )
-from .cli.common import evidence_option, recover_option, task_option, unmonitored_option
+from .cli.common import (
+    evidence_option,
+    print_event,
+    recover_option,
+    task_option,
+    unmonitored_option,
+)
 from .contracts.calls import Provider
 from .contracts.catalog import HostFacts, HostMatch, TierCatalog, read_catalog
 from .contracts.checks import MAX_MEMORY_BYTES
@@ -205,6 +211,7 @@ __all__ = [
     "judge_memory",
     "open_sensors",
     "plan_vlm_execution",
+    "print_event",
     "printable",
     "read_catalog",
     "read_image",

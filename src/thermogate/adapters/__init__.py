@@ -4,7 +4,12 @@ Each plugin installs alone beside the core, so what two of them need can live no
 """
 
 from thermogate.adapters.checkpoint import Checkpoint, Weights
-from thermogate.adapters.offers import SMOLVLM_MODELS, ConvertedVisionOffer, RuntimeOffer
+from thermogate.adapters.offers import (
+    SMOLVLM_MODELS,
+    ConvertedVisionOffer,
+    RuntimeOffer,
+    VisionSettings,
+)
 from thermogate.adapters.smolvlm import SmolVLMProvider, SmolVLMShape
 from thermogate.adapters.source import ModelSource
 from thermogate.adapters.threads import thread_variants, usable_cores
@@ -19,6 +24,7 @@ __all__ = [
     "SmolVLMProvider",
     "SmolVLMShape",
     "Tiling",
+    "VisionSettings",
     "Weights",
     "thread_variants",
     "usable_cores",

@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import importlib_metadata
+from msgspec import Meta, Struct
 
 from thermogate.adapters.checkpoint import Checkpoint
 from thermogate.adapters.smolvlm import SmolVLMShape
 from thermogate.adapters.source import ModelSource
-from thermogate.adapters.threads import thread_variants
+from thermogate.adapters.threads import thread_variants, usable_cores
 from thermogate.adapters.tiles import Tiling
 from thermogate.contracts.errors import ConfigurationError
 from thermogate.contracts.plugins import ProviderOffer
@@ -21,6 +22,18 @@ SMOLVLM_MODELS = {
     "HuggingFaceTB/SmolVLM-256M-Instruct": 20,
 }
 """The default image models, with the ranks that each runtime adds its own preference to."""
+
+
+class VisionSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The options that every image runtime takes. Subclass it to add your own."""
+
+    split: bool = False
+    """Cut the image into tiles as well: it reads small print, and takes about ten times as long."""
+    threads: Annotated[int, Meta(ge=1, le=256)] | None = None
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or usable_cores()
 
 
 class RuntimeOffer(ProviderOffer, ABC):

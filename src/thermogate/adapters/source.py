@@ -11,7 +11,6 @@ from pathlib import Path
 import platformdirs
 
 from thermogate.contracts.digests import digest_of
-from thermogate.contracts.errors import ConfigurationError
 from thermogate.contracts.settings import Options
 from thermogate.engine.files import digest_file
 
@@ -34,9 +33,8 @@ class ModelSource:
         self.local = options.path(model) if options.path(model).is_dir() else None
         self.name = Path(os.path.normpath(self.local or model)).name
         if not self.local and not _HUB_NAME.fullmatch(model):
-            raise ConfigurationError(
-                f"{options.key.removesuffix('options')}model must be a folder that exists, or a "
-                f"hub name such as owner/model ({options.source})"
+            raise options.error(
+                "model must be a folder that exists, or a hub name such as owner/model"
             )
         self._prepared_files = prepared_files
         self.folder = self.local or Path()

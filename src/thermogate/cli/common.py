@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -9,6 +10,7 @@ import click
 
 from thermogate.contracts.errors import ConfigurationError
 from thermogate.contracts.printing import printable
+from thermogate.engine.events import Event
 
 
 class ExitStatus(IntEnum):
@@ -47,9 +49,15 @@ def print_line(fields: dict[str, Any], text: str, as_json: bool) -> None:
     click.echo(json.dumps(fields) if as_json else printable(text))
 
 
-def require_extra(feature: str, extra: str, *modules: str) -> None:
+def print_event(event: Event) -> None:
+    """An observer for a command that shows no progress."""
+    if not event.passing:
+        click.echo(printable(event.message), err=True)
+
+
+def require_extra(feature: str, extra: str, *modules: str, plugins: Sequence[str] = ()) -> None:
     if not all(map(importlib.util.find_spec, modules)):
         raise ConfigurationError(
             f"{feature} needs {' and '.join(modules)}. From a thermogate checkout, run: "
-            f'pip install ".[{extra}]"'
+            f'pip install ".[{extra}]"' + "".join(f" ./plugins/{name}" for name in plugins)
         )

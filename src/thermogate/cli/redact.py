@@ -6,10 +6,9 @@ from typing import IO, Any
 
 import click
 
-from thermogate.cli.common import ExitStatus, json_option, print_json, task_option
+from thermogate.cli.common import ExitStatus, json_option, print_event, print_json, task_option
 from thermogate.contracts.errors import ConfigurationError, ContractError
 from thermogate.contracts.printing import printable
-from thermogate.engine.events import Event
 from thermogate.engine.redactor import MAX_TEXT_CHARS, Redactor
 from thermogate.engine.result import INVALID_INPUT
 from thermogate.privacy.spans import redact
@@ -35,7 +34,7 @@ def command(
 
     Screening misses some identifiers. It is not de-identification.
     """
-    redactor = Redactor(task_file, observer=_say)
+    redactor = Redactor(task_file, observer=print_event)
     try:
         if jsonl:
             if sum(not _redact_record(redactor, *each, chunk_words) for each in _lines(file)):
@@ -53,11 +52,6 @@ def command(
         click.echo("\n".join(map(printable, fields["text"].expandtabs().splitlines())))
     else:
         sys.stdout.write(fields["text"])
-
-
-def _say(event: Event) -> None:
-    if not event.passing:
-        click.echo(printable(event.message), err=True)
 
 
 def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:

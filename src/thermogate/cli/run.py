@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 @click.option("--prompt", help="What to ask about each image. Without it, the task's prompt.")
 @task_option
 @click.option(
-    "--output", type=click.Path(path_type=Path), help="Also write JSON Lines to this file."
+    "--output", "-o", type=click.Path(path_type=Path), help="Also write JSON Lines to this file."
 )
 @click.option("--resume", is_flag=True, help="Run only what --output has no released result for.")
 @click.option(

@@ -1,5 +1,4 @@
 import contextlib
-import importlib.util
 import json
 import os
 import sys
@@ -14,6 +13,7 @@ from thermogate.cli.common import (
     evidence_option,
     json_option,
     recover_option,
+    require_extra,
     task_option,
     unmonitored_option,
 )
@@ -38,7 +38,9 @@ _SUFFIXES = {".jsonl": "jsonl", ".srt": "srt", ".vtt": "vtt"}
     type=click.Choice(["text", "jsonl", "srt", "vtt"]),
     help="Without it, what --output's name says, or text.",
 )
-@click.option("--output", type=click.Path(path_type=Path), help="Write to this new file instead.")
+@click.option(
+    "--output", "-o", type=click.Path(path_type=Path), help="Write to this new file instead."
+)
 @click.option("--rate", default=16_000, show_default=True, help="Of raw input, in Hz.")
 @click.option("--channels", default=1, show_default=True, help="Of raw input.")
 @recover_option
@@ -72,11 +74,7 @@ def command(
         raise click.UsageError("subtitles are for one file at a time")
     if output and output.exists():
         raise ConfigurationError(f"--output must be a new file ({output})")
-    if not all(map(importlib.util.find_spec, ("av", "numpy"))):
-        raise ConfigurationError(
-            "transcribe needs the speech plugins. From a thermogate checkout, run: "
-            'pip install ".[speech]" ./plugins/whisper ./plugins/phi'
-        )
+    require_extra("transcribe", "speech", "av", "numpy", plugins=("whisper", "phi"))
 
     all_released = True
     with (

@@ -45,6 +45,10 @@ class Options(msgspec.Struct, frozen=True):
         """A path as typed in the task file, made absolute."""
         return Path(self.base_dir, Path(typed).expanduser()).absolute()
 
+    def error(self, problem: str) -> ConfigurationError:
+        """For a fault in this entry. `problem` starts with its key: `model`, or `options.size`."""
+        return ConfigurationError(f"{self.key.removesuffix('options')}{problem} ({self.source})")
+
 
 def read_toml(file: str | PathLike[str], what: str) -> dict[str, Any]:
     """A TOML file that a person wrote. `what` is what an error calls it."""

@@ -137,10 +137,8 @@ class Plugin:
         options = arguments.get("options", Options())
         for name, given in (("model", arguments.get("model")), ("options", options.values)):
             if given and name not in taken:
-                entry = options.key.removesuffix("options")
-                raise ConfigurationError(
-                    f"{entry}{name} must be left out: the plugin '{self.name}' takes no {name} "
-                    f"({options.source})"
+                raise options.error(
+                    f"{name} must be left out: the plugin '{self.name}' takes no {name}"
                 )
 
 

@@ -3,9 +3,6 @@
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
-
-from msgspec import Meta, Struct
 
 import thermogate as tg
 from thermogate.adapters import (
@@ -15,16 +12,11 @@ from thermogate.adapters import (
     ModelSource,
     SmolVLMShape,
     Tiling,
-    usable_cores,
+    VisionSettings,
 )
 from thermogate_llamacpp.files import GgufPair
 
 _RANK_HANDICAP = 2
-
-
-class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    split: bool = False
-    threads: Annotated[int, Meta(ge=1, le=256)] | None = None
 
 
 class LlamaOffer(ConvertedVisionOffer):
@@ -32,7 +24,7 @@ class LlamaOffer(ConvertedVisionOffer):
     overhead_bytes = 80 * 2**20
 
     def __init__(self, model: str, rank: int, options: tg.Options) -> None:
-        self._options, self._settings = options, options.read(Settings)
+        self._options, self._settings = options, options.read(VisionSettings)
         source = ModelSource("llamacpp", model, options, ["*.gguf"])
         super().__init__(source, "llamacpp", rank, self._settings.split)
 
@@ -55,8 +47,9 @@ class LlamaOffer(ConvertedVisionOffer):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         from thermogate_llamacpp.provider import LlamaProvider
 
-        threads = self._settings.threads or usable_cores()
-        return LlamaProvider(self._files, self.metadata(), self.tiling(), threads)
+        return LlamaProvider(
+            self._files, self.metadata(), self.tiling(), self._settings.thread_count
+        )
 
     @cached_property
     def _files(self) -> GgufPair:

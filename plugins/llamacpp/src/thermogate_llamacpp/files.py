@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from thermogate import ConfigurationError, Options
+from thermogate import Options
 
 _HEADER_BYTES = 2**16
 
@@ -22,9 +22,9 @@ class GgufPair:
             for key in ("image_size", "patch_size", "projector.scale_factor", "preproc_image_size")
         )
         if not (b"idefics3" in header and tile and patch and shuffle):
-            raise ConfigurationError(
-                f"{options.key.removesuffix('options')}model must be a folder with just two GGUF "
-                f"files: a SmolVLM, and its projector with mmproj in its name ({options.source})"
+            raise options.error(
+                "model must be a folder with just two GGUF files: a SmolVLM, and its projector "
+                "with mmproj in its name"
             )
         self.both = self.decoder, self.projector
         self.tile: int = tile

@@ -3,10 +3,9 @@
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
-from msgspec import Meta, Struct
 
 import thermogate as tg
 from thermogate.adapters import (
@@ -16,7 +15,7 @@ from thermogate.adapters import (
     ModelSource,
     SmolVLMShape,
     Tiling,
-    usable_cores,
+    VisionSettings,
 )
 
 # ONNX Runtime reports to its maker unless this is set before it loads. Its API call is too late.
@@ -28,10 +27,8 @@ _PREPROCESSING = ("shape.json", "tokenizer.json")
 _RANK_ADVANTAGE = 2
 
 
-class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    split: bool = False
+class Settings(VisionSettings, frozen=True):
     precision: Literal["int8", "float32"] = "int8"
-    threads: Annotated[int, Meta(ge=1, le=256)] | None = None
 
 
 class OnnxOffer(ConvertedVisionOffer):
@@ -43,9 +40,8 @@ class OnnxOffer(ConvertedVisionOffer):
         files = (*_MODEL, *_PREPROCESSING)
         source = ModelSource(f"onnx-{settings.precision}", model, options, files)
         if source.folder == source.local and "precision" in options.values:
-            raise tg.ConfigurationError(
-                f"{options.key}.precision must be left out, as that folder is converted already "
-                f"({options.source})"
+            raise options.error(
+                "options.precision must be left out, as that folder is converted already"
             )
         super().__init__(source, "onnx", rank, settings.split)
 
@@ -74,7 +70,7 @@ class OnnxOffer(ConvertedVisionOffer):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         from thermogate_onnx.provider import OnnxProvider
 
-        threads = self._settings.threads or usable_cores()
+        threads = self._settings.thread_count
         return OnnxProvider(
             self.source.folder, self._shape, self.metadata(), self.tiling(), threads
         )

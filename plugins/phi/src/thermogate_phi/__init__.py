@@ -6,7 +6,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from thermogate import (
-    ConfigurationError,
     LocalProviderMetadata,
     ModelSource,
     Options,
@@ -77,10 +76,7 @@ def _read_names(options: Options) -> list[str]:
             return [*settings.names, *text.splitlines()]
     except (OSError, UnicodeDecodeError):
         pass
-    raise ConfigurationError(
-        f"{options.key}.names_file must be a readable UTF-8 text file of at most 16 MiB "
-        f"({options.source})"
-    )
+    raise options.error("options.names_file must be a readable UTF-8 text file of at most 16 MiB")
 
 
 @hookimpl

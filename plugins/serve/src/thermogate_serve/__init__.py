@@ -44,7 +44,7 @@ def serve(
         service = tg.Service(
             task_file,
             allow_unmonitored_heat=allow_unmonitored_heat,
-            observer=server.log_event,
+            observer=tg.print_event,
             recover=recover,
             evidence=evidence,
         )

@@ -47,15 +47,9 @@ class Metrics:
 
     def render(self, health: tg.Health) -> bytes:
         reading = health.reading or tg.PlatformObservation(0)
-        values = (
-            *(health.hold is None, health.queued, health.modes, health.mode_floor),
-            *(
-                reading.thermal,
-                reading.headroom_c,
-                reading.memory_pressure,
-                reading.available_bytes,
-            ),
-        )
+        queue = health.hold is None, health.queued, health.modes, health.mode_floor
+        heat = reading.thermal, reading.headroom_c
+        values = *queue, *heat, reading.memory_pressure, reading.available_bytes
         for gauge, value in zip(self._gauges, values, strict=True):
             gauge.set(math.nan if value is None else value)
         return generate_latest(self._registry)

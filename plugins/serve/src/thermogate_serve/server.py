@@ -7,7 +7,6 @@ import signal
 import socket
 import sys
 
-import click
 import uvicorn
 from uvicorn.loops.auto import auto_loop_factory
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -43,11 +42,6 @@ class _BoundedHeaders(HttpToolsProtocol):
         super().on_message_complete()
 
 
-def log_event(event: tg.Event) -> None:
-    if not event.passing:
-        click.echo(tg.printable(event.message), err=True)
-
-
 def bind(host: str, port: int, *, has_key: bool) -> socket.socket:
     """Bound before qualifying, so that a bad address is told at once. It listens only after."""
     try:
@@ -73,9 +67,8 @@ def run(service: tg.Service, listener: socket.socket, key: str | None) -> None:
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     if sys.platform != "win32":
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # While starting, it is qualifying anyway.
-    sys.setswitchinterval(
-        0.0005
-    )  # So that a crowd of clients can't keep the engine's thread waiting.
+    # So that a crowd of clients can't keep the engine's thread waiting.
+    sys.setswitchinterval(0.0005)
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
         runner.run(_serve(service, listener, key))
 
@@ -105,12 +98,12 @@ async def _serve(service: tg.Service, listener: socket.socket, key: str | None) 
         listener.listen(config.backlog)
         address, port = listener.getsockname()[:2]
         host = f"[{address}]" if ":" in address else address
-        log_event(tg.Event(f"Serving on http://{host}:{port}/v1"))
+        tg.print_event(tg.Event(f"Serving on http://{host}:{port}/v1"))
         await server.serve([listener])
         await service.close()
-    log_event(tg.Event("Drained."))
+    tg.print_event(tg.Event("Drained."))
 
 
 async def _requalify(service: tg.Service) -> None:
     if hold := await service.requalify():
-        log_event(tg.Event(f"Keeping the old session, as {hold.detail}."))
+        tg.print_event(tg.Event(f"Keeping the old session, as {hold.detail}."))

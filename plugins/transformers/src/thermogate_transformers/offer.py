@@ -5,12 +5,9 @@ import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from msgspec import Meta, Struct
+from typing import Any, Literal
 
 from thermogate import (
-    ConfigurationError,
     LocalProviderMetadata,
     Options,
     PreprocessingPlan,
@@ -22,19 +19,16 @@ from thermogate.adapters import (
     ModelSource,
     RuntimeOffer,
     Tiling,
+    VisionSettings,
     Weights,
     thread_variants,
-    usable_cores,
 )
 
 CPUINFO = Path("/proc/cpuinfo")
 
 
-class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    split: bool = False
-    """Cut the image into tiles as well: it reads small print, and takes about ten times as long."""
+class Settings(VisionSettings, frozen=True):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    threads: Annotated[int, Meta(ge=1, le=256)] | None = None
 
 
 class TransformersOffer(RuntimeOffer):
@@ -47,10 +41,9 @@ class TransformersOffer(RuntimeOffer):
     def __init__(self, model: str, rank: int, settings: Settings, options: Options) -> None:
         self._source = ModelSource("transformers", model, options)
         if self._source.local and not self.is_fetched():
-            raise ConfigurationError(
-                f"{options.key.removesuffix('options')}model must be a folder with config.json, "
-                "the processor's and tokenizer's files, a chat template, and all of its "
-                f".safetensors weights ({options.source})"
+            raise options.error(
+                "model must be a folder with config.json, the processor's and tokenizer's files, "
+                "a chat template, and all of its .safetensors weights"
             )
         self._settings = settings
         self._dtype = fastest_dtype() if settings.dtype == "auto" else settings.dtype
@@ -94,7 +87,7 @@ class TransformersOffer(RuntimeOffer):
             self._checkpoint,
             self.metadata(),
             dtype=self._dtype,
-            threads=self._settings.threads or usable_cores(),
+            threads=self._settings.thread_count,
             split=self._settings.split,
             tiled=self._tiling is not None,
         )

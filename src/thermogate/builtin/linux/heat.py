@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 
 from thermogate import (
-    ConfigurationError,
     Host,
     Options,
     PlatformObservation,
@@ -48,9 +47,9 @@ class LinuxHeat(Sensor):
         found = dict.fromkeys(self._survey.names)
         for index, named in enumerate(self._named):
             if plain(named.name) not in map(plain, found):
-                raise ConfigurationError(
-                    f"{options.key}.use[{index}].name must be one of this host's sensors: "
-                    f"{', '.join(found) or 'it has none'} ({options.source})"
+                raise options.error(
+                    f"options.use[{index}].name must be one of this host's sensors: "
+                    f"{', '.join(found) or 'it has none'}"
                 )
 
     def observe(self) -> PlatformObservation:
