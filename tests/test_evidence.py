@@ -1,9 +1,11 @@
 import base64
 import re
+import resource
 
 import pytest
 from PIL import Image
 
+import thermogate as tg
 from helpers import SECRET, cli, lines, synthetic
 
 
@@ -70,3 +72,17 @@ def test_a_full_disk_costs_the_log_and_not_the_results(bench):
     result = cli("run", "--task", bench.task(), "--evidence", "/dev/full", bench.image)
     assert result.exit_code == 0
     assert result.stderr.count("The evidence log has stopped") == 1
+
+
+def test_a_log_that_a_full_disk_cut_short_still_reads_once_there_is_room(bench):
+    log = bench.folder / "log.jsonl"
+    with tg.Engine(bench.task(), evidence=log) as engine:
+        engine.run(bench.image)
+        usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (log.stat().st_size + 10, usual[1]))
+        try:
+            assert engine.run(bench.folder / "missing.png").reason == "invalid_input"
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        assert engine.run(bench.image).ready
+    assert cli("report", log, "-o", bench.folder / "report.html").exit_code == 0

@@ -1,4 +1,5 @@
 import os
+import resource
 import signal
 
 import pytest
@@ -112,3 +113,17 @@ def test_a_signal_leaves_no_worker_and_no_half_written_file(bench, home, number)
     assert "Traceback" not in errors
     assert len(lines(output.read_text())) == 1
     assert not list(home.rglob("*.tmp"))
+
+
+def test_a_full_disk_is_named_and_only_what_was_written_is_counted(bench):
+    photos, output = bench.photos(9), bench.folder / "out.jsonl"
+    cli("qualify", "--task", bench.task())
+    command = "run", "--task", bench.task(), "--output", output, "--resume", photos
+    run = spawn(
+        *command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+    )
+    log, written = run.communicate()[1], len(lines(output.read_text()))
+    assert run.returncode == 1
+    assert f"{written} of {written} released." in log
+    assert f"then add --resume ({output})" in log
+    assert f"{9 - written} of {9 - written} released." in cli(*command).stderr

@@ -23,8 +23,8 @@ READY = 'requests_total{endpoint="chat",reason="ready"}'
 GONE = 'requests_total{endpoint="chat",reason="client_gone"}'
 
 
-def hold(server):
-    status, headers, body = server.ask(CHAT, question(stream=True))
+def hold(server, image=None):
+    status, headers, body = server.ask(CHAT, question(image, stream=True))
     return status, body["error"]["code"], headers["retry-after"] is not None
 
 
@@ -74,9 +74,9 @@ def test_with_recover_a_server_never_gives_up_for_good(bench, install):
     install("mine", "providers", f"{source}\nimport os\nassert not os.path.exists({str(flag)!r})")
     task = bench.task({"provider": "mine"}, patience={"recover_after_s": 0})
     with Server(task, "--recover", PYTHONPATH=os.pathsep.join(sys.path)) as server:
-        assert hold(server)[1] == "provider_rejected"
+        assert hold(server, bench.image)[1] == "provider_rejected"
         wait_until(lambda: "".join(server.log).count("Not taking mine back") > 3)
-        assert hold(server)[2]
+        assert hold(server, bench.image)[2]
         flag.unlink()
         until_ready(server)
 

@@ -160,7 +160,6 @@ def _deliver(
     stop = None
     try:
         for result in results:
-            reasons[result.reason] += 1
             if file:
                 file.write(result)
             with display.paused():
@@ -168,6 +167,7 @@ def _deliver(
                     print_json(msgspec.structs.asdict(result))
                 elif not stop:
                     _print_result(result)
+            reasons[result.reason] += 1
             stop = result if result.stopped else None
             display.count(reasons.total(), total)
     finally:

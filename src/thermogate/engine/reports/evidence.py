@@ -141,7 +141,9 @@ class EvidenceFile:
     def __call__(self, line: Line) -> None:
         if stream := self._stream:
             try:
-                stream.write(msgspec.json.encode(line) + b"\n")
+                data = msgspec.json.encode(line) + b"\n"
+                while data:  # Going on after part of a line would spoil the whole log.
+                    data = data[stream.write(data) :]
             except OSError as error:  # A full disk should cost the log, and not the results.
                 self.__exit__()
                 self._observer(Event(f"The evidence log has stopped: {error.strerror}."))

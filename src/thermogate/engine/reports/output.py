@@ -11,7 +11,7 @@ import filelock
 import msgspec
 
 from thermogate.contracts.digests import digest_of
-from thermogate.contracts.errors import ConfigurationError
+from thermogate.contracts.errors import ConfigurationError, ThermogateError
 from thermogate.contracts.reasons import GateReason
 from thermogate.contracts.vision import Prompt
 from thermogate.engine.files import numbered_lines, replacing
@@ -74,18 +74,17 @@ class OutputFile:
             "stamp": self._stamps.get(name) or _stamp(name),
             "prompt_digest": self._prompt_digest,
         }
-        data = json.dumps(fields).encode() + b"\n"
-        descriptor = self._open()
-        end = os.fstat(descriptor).st_size
         try:
-            while data:
-                data = data[os.write(descriptor, data) :]
-        except BaseException:
-            if data:
-                os.ftruncate(descriptor, end)
-            raise
-        if result.latency_ms is not None:  # What took a model's time should outlast a power cut.
-            os.fsync(descriptor)
+            descriptor = self._open()
+            _append_whole(descriptor, json.dumps(fields).encode() + b"\n")
+            # What took a model's time should outlast a power cut.
+            if result.latency_ms is not None:
+                os.fsync(descriptor)
+        except OSError as error:
+            raise ThermogateError(
+                f"--output can't be written: {error.strerror}. The results so far are kept; mend "
+                f"that, then add --resume ({self._path})"
+            ) from None
 
     def __enter__(self) -> Self:
         return self
@@ -130,6 +129,17 @@ class OutputFile:
                 )
             lines.append((raw.rstrip() + b"\n", line))
         return lines
+
+
+def _append_whole(descriptor: int, data: bytes) -> None:
+    end = os.fstat(descriptor).st_size
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    except BaseException:
+        if data:
+            os.ftruncate(descriptor, end)
+        raise
 
 
 def _location(name: str) -> str:
