@@ -19,7 +19,14 @@ from drawn import QUESTION, draw_labels
 from support import LARGE, MIB, SMALL, find_worker, real_task, row
 
 SECONDS, PERIOD_S, BUSY_S, FRAME_S = 1800, 300, 90, 1
-BUDGET = {"max_latency_ms": 5000, "max_output_age_ms": 6000}
+LIMITS = {"max_output_tokens": 16, "max_prompt_bytes": 100}
+
+
+def tight_budget() -> dict[str, int]:
+    """Twice the slowest idle call, where the default is five times, so that the load tells."""
+    with thermogate.Engine(real_task(LARGE, limits=LIMITS)) as engine:
+        latency_ms = round(engine.budget.max_latency_ms * 2 / 5)
+    return {"max_latency_ms": latency_ms, "max_output_age_ms": latency_ms + 1000}
 
 
 def compete(stop: threading.Event) -> None:
@@ -45,15 +52,20 @@ def film(frames: thermogate.Frames, files: list[Path], taken: list[float]) -> No
 
 
 def main() -> None:
-    limits = {"max_output_tokens": 16, "max_prompt_bytes": 100}
-    task = real_task(LARGE, SMALL, prompt=QUESTION, budget=BUDGET, limits=limits, recover=True)
-    said, taken, stop, me = [], [], threading.Event(), psutil.Process()
+    budget = tight_budget()
+    task = real_task(LARGE, SMALL, prompt=QUESTION, budget=budget, limits=LIMITS, recover=True)
+    taken, stop, me = [], threading.Event(), psutil.Process()
     outcomes, answered, ages, sizes = Counter(), Counter(), [], []
+
+    def note(event: thermogate.Event) -> None:
+        if not event.passing:
+            print(f"{time.monotonic() - taken[0] if taken else 0:5.0f} s  {event.message}")
+
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, f"{number}.jpg") for number in range(20)]
         for file, (image, _) in zip(files, draw_labels(len(files), 0), strict=True):
             image.save(file)
-        with thermogate.Engine(task, observer=lambda e: e.passing or said.append(e)) as engine:
+        with thermogate.Engine(task, observer=note) as engine:
             engine.prepare()
             frames = thermogate.Frames()
             threading.Thread(target=film, args=(frames, files, taken)).start()
@@ -69,10 +81,9 @@ def main() -> None:
                         sizes.append((*held, me.num_fds()))
             finally:
                 stop.set()
-    print(*(event.message for event in said), sep="\n")
     for outcome, count in outcomes.most_common():
         row(*outcome, count)
     row("Frames, and those answered once", len(taken), list(answered.values()).count(1))
-    stale = sum(age * 1000 > BUDGET["max_output_age_ms"] for age in ages)
+    stale = sum(age * 1000 > budget["max_output_age_ms"] for age in ages)
     row("Stale results released, and the oldest", stale, f"{max(ages):.2f} s")
     row("Engine MiB, worker MiB and descriptors: early, last", sizes[20], sizes[-1])
