@@ -25,7 +25,7 @@ class OldDriver:
     def __init__(self):
         self.start, self.count = pynvml.NVML_SUCCESS, 1
         self.degrees, self.shutdown, self.slowdown, self.reasons = 50, 98, 86, 0
-        self.free = 6 * GIB
+        self.free, self.highest = 6 * GIB, NOT_SUPPORTED
 
     def nvmlInitWithFlags(self, flags):
         return self.start
@@ -41,7 +41,7 @@ class OldDriver:
         return answer(out, self.degrees)
 
     def nvmlDeviceGetTemperatureThreshold(self, handle, kind, out):
-        return answer(out, {0: self.shutdown, 1: self.slowdown}[kind.value])
+        return answer(out, {0: self.shutdown, 1: self.slowdown, 3: self.highest}[kind.value])
 
     def nvmlDeviceGetCurrentClocksThrottleReasons(self, handle, out):
         return answer(out, self.reasons)
@@ -84,6 +84,8 @@ def gpu():
         ({"degrees": 86}, "serious", 0),
         ({"degrees": 93}, "critical", -7),
         ({"slowdown": 95}, "nominal", 38),
+        ({"slowdown": 95, "highest": 87}, "nominal", 37),
+        ({"slowdown": 89, "highest": 87, "shutdown": 95}, "nominal", 35),  # An H100.
         ({"reasons": pynvml.nvmlClocksEventReasonSwThermalSlowdown}, "serious", 36),
         ({"reasons": pynvml.nvmlClocksEventReasonHwThermalSlowdown}, "serious", 36),
         ({"reasons": pynvml.nvmlClocksEventReasonGpuIdle}, "nominal", 36),

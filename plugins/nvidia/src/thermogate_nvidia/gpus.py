@@ -20,6 +20,11 @@ from thermogate_nvidia.absent import NoGpu
 
 # Software and hardware thermal slowdown. Being idle or at a power cap also slows the clocks.
 _THERMAL_REASONS = 0x20 | 0x40
+# The driver slows the clocks from the first, a few degrees before the hardware does.
+_LIMITS = {
+    pynvml.NVML_TEMPERATURE_THRESHOLD_GPU_MAX: "its highest operating temperature",
+    pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN: "its slowdown threshold",
+}
 _T = TypeVar("_T")
 
 
@@ -95,9 +100,9 @@ class NvidiaGpu(Sensor):
         degrees = _temperature_c(self._handle)
         if not degrees or not 0 < degrees <= 200:
             raise ValueError("it gives no temperature")
-        slowdown_c = self._threshold_c(pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN)
         shutdown_c = self._threshold_c(pynvml.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN)
-        found = heat_limit([(slowdown_c, "its slowdown threshold")], shutdown_c)
+        limits = [(self._threshold_c(kind), source) for kind, source in _LIMITS.items()]
+        found = heat_limit(limits, shutdown_c)
         limit_c, source = found or (ASSUMED_LIMIT_C, "assumed, as it shows none")
         state, note = judge_heat(degrees, limit_c, shutdown_c), f"limit: {source}"
         if _clock_reasons(self._handle) & _THERMAL_REASONS:
