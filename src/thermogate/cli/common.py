@@ -4,13 +4,15 @@ import importlib.util
 import json
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from thermogate.contracts.errors import ConfigurationError
 from thermogate.contracts.printing import printable
-from thermogate.engine.events import Event
+
+if TYPE_CHECKING:
+    from thermogate.engine.events import Event
 
 
 class ExitStatus(IntEnum):
@@ -49,7 +51,7 @@ def print_line(fields: dict[str, Any], text: str, as_json: bool) -> None:
     click.echo(json.dumps(fields) if as_json else printable(text))
 
 
-def print_event(event: Event) -> None:
+def print_event(event: "Event") -> None:
     """An observer for a command that shows no progress."""
     if not event.passing:
         click.echo(printable(event.message), err=True)
