@@ -45,6 +45,7 @@ from .contracts.errors import (
     VLMResourcePlannerError,
 )
 from .contracts.events import Event
+from .contracts.fields import Fields
 from .contracts.modes import (
     LocalMode,
     Modality,
@@ -145,6 +146,7 @@ __all__ = [
     "EdgeBudget",
     "Engine",
     "Event",
+    "Fields",
     "Frames",
     "GateReason",
     "GuardedOutcome",

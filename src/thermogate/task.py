@@ -45,6 +45,7 @@ class Limits(_Table, frozen=True):
     max_audio_bytes: Annotated[int, Meta(ge=1, le=2**32)] = 768 * 2**20
     # 3328 x 3328 raw pixels is the most that an `ImageInput` holds.
     max_edge: Annotated[int, Meta(ge=64, le=3328)] = 2048
+    max_pages: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
     max_images: Annotated[int, Meta(ge=1, le=1024)] = 16
     max_prompt_bytes: Annotated[int, Meta(ge=1, le=MAX_TEXT_BYTES)] = 32 * 2**10
     max_output_tokens: Annotated[int, Meta(ge=1, le=MAX_OUTPUT_TOKENS)] = 1024

@@ -15,7 +15,7 @@ from thermogate import (
     VLMResult,
 )
 
-from .sampling import Sampler, Scores
+from .sampling import Sampler, Scores, log_probability
 
 if TYPE_CHECKING:
     from .schemas import JsonGuide
@@ -43,6 +43,8 @@ class Answer:
         self._stops = request.stop
         self._sampler = Sampler(request.sampling)
         self._tokens: list[int] = []
+        self._wants_logprobs = request.logprobs
+        self._logprobs: list[float] = []
         self._finish_reason: Literal["stop", "length"] = "length"
         self.cap = _cap_within_context(request, size)
         self.is_finished = False
@@ -51,11 +53,14 @@ class Answer:
         """Add the next token, and any that a schema forces after it. Returns those added."""
         if not self._tokens:
             self._reading_ms = self._elapsed_ms()
-        scores = self._sampler.penalise(scores, self._tokens)
+        penalised = self._sampler.penalise(scores, self._tokens)
         if self._guide:
-            tokens = self._guide.advance(scores, self._sampler.choose)
+            tokens = self._guide.advance(penalised, self._sampler.choose)
         else:
-            tokens = [self._sampler.choose(scores)]
+            tokens = [self._sampler.choose(penalised)]
+        if self._wants_logprobs and tokens:
+            # Tokens that a schema forces after the first are certain.
+            self._logprobs += [log_probability(scores, tokens[0])] + [0.0] * (len(tokens) - 1)
         room = self.cap - len(self._tokens)
         self._tokens += tokens[:room]
 
@@ -83,6 +88,7 @@ class Answer:
             tiles=self._size.tiles,
             cached_tokens=self._size.cached_tokens,
             reading_ms=self._reading_ms,
+            logprobs=tuple(self._logprobs[: len(self._tokens)]),
         )
 
     def _elapsed_ms(self) -> float:

@@ -13,6 +13,11 @@ Scores = np.typing.NDArray[np.float32]
 _LEAST_TEMPERATURE = 1e-4
 
 
+def log_probability(scores: Scores, token: int) -> float:
+    shifted = scores - scores.max()
+    return float(shifted[token] - np.log(np.exp(shifted).sum()))
+
+
 class Sampler:
     def __init__(self, settings: Sampling) -> None:
         self._settings = settings

@@ -45,6 +45,7 @@ class ChatFeature(StrEnum):
     PENALTIES = "frequency_penalty and presence_penalty"
     STOP = "stop strings"
     SCHEMA = "a JSON schema"
+    LOGPROBS = "the probabilities of its tokens"
 
 
 class ChatImage(Private, frozen=True):
@@ -138,6 +139,8 @@ class ChatRequest(Private, frozen=True, dict=True):
     """The answer ends before the first of these."""
     schema: dict[str, Any] | None = None
     """A JSON schema that the answer must follow. For any object, give `{"type": "object"}`."""
+    logprobs: bool = False
+    """Whether the result should say how sure the model was of each token."""
 
     def __post_init__(self) -> None:
         if not 0 < len(freeze_items(self, "messages", Message)) <= MAX_MESSAGES:
@@ -183,6 +186,7 @@ class ChatRequest(Private, frozen=True, dict=True):
             ChatFeature.PENALTIES: bool(sampling.frequency_penalty or sampling.presence_penalty),
             ChatFeature.STOP: bool(self.stop),
             ChatFeature.SCHEMA: self.schema is not None,
+            ChatFeature.LOGPROBS: self.logprobs,
         }
         return {feature for feature, is_used in used.items() if is_used}
 

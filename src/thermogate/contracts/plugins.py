@@ -104,6 +104,10 @@ class ProviderOffer(Offer, ABC):
     """With any of these, it is given `ChatRequest`s that ask for no others: see `ChatProvider`."""
     takes_hint: bool = False
     """Whether a speech mode heeds a `SpeechRequest`'s `prompt`."""
+    uses_loopback: bool = False
+    """Whether its worker talks to a server on this host over IP, and so may open IP sockets."""
+    can_pause: bool = True
+    """False if the work is done outside the worker's process tree, so heat can only end a call."""
     runtime_version: str = ""
     """A qualification record goes stale when this changes."""
     capabilities: Sequence[ModalityCapability] = (ModalityCapability(Modality.IMAGE),)

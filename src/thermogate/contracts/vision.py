@@ -177,6 +177,8 @@ class VLMResult(Private, frozen=True, tag=True):
     """How many of the input tokens were not read again."""
     reading_ms: float | None = None
     """How much of the call went on the input, up to the first token. It sharpens predictions."""
+    logprobs: tuple[float, ...] = ()
+    """If the request asked: the natural log of each token's probability, before any sampling."""
 
     def __post_init__(self) -> None:
         check_answer(self.request_digest, self.runtime)

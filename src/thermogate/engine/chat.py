@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from thermogate.backends.backend import ERRAND_S
 from thermogate.contracts.chat import ChatImage, ChatRequest, Message
 from thermogate.contracts.errors import ContractError, HeldError, InvalidInputError, ScreeningError
+from thermogate.contracts.fields import Fields
 from thermogate.contracts.plugins import ProviderOffer
 from thermogate.contracts.reasons import GateReason, HoldCode
 from thermogate.contracts.vision import VLMResult
@@ -29,11 +30,16 @@ from thermogate.privacy.spans import find_identifiers, redact
 from thermogate.privacy.values import ScreenedValue
 from thermogate.task import Task
 
-Question = str | ChatRequest | None
-"""What to ask about an image: words, a request whose last turn it joins, or the task's prompt."""
+Question = str | ChatRequest | Fields | None
+"""What to ask about an image: words, a request whose last turn it joins, or fields to read.
+
+`None` is the task's prompt.
+"""
 
 
-def ask_about(task: Task, images: Sequence[ImageSource], question: Question) -> ChatRequest:
+def ask_about(
+    task: Task, images: Sequence[ImageSource], question: str | ChatRequest | None
+) -> ChatRequest:
     if not isinstance(question, ChatRequest):
         question = ChatRequest([Message("user", task.prompt_for(question).text)])
     *earlier, last = question.messages

@@ -16,7 +16,6 @@ from typing import Any, Self, TypedDict
 from msgspec.structs import replace
 
 from thermogate.admission.budget import EdgeBudget
-from thermogate.admission.decide import POLL_S
 from thermogate.contracts.chat import ChatRequest
 from thermogate.contracts.checks import check_finite, check_type
 from thermogate.contracts.errors import (
@@ -24,13 +23,16 @@ from thermogate.contracts.errors import (
     HeldError,
 )
 from thermogate.contracts.events import Event, Observer, log_event
+from thermogate.contracts.fields import Fields
 from thermogate.contracts.plugins import Host
 from thermogate.contracts.reasons import GateReason
 from thermogate.device.clock import boot_clock
 from thermogate.device.opening import open_device
+from thermogate.engine.batches import run_batch, run_live
 from thermogate.engine.cache import CacheKeeper
 from thermogate.engine.chat import ChatRunner, Question, ask_about
 from thermogate.engine.evidence import Evidence, EvidenceFile
+from thermogate.engine.fields import read_fields
 from thermogate.engine.ladder import Ladder
 from thermogate.engine.result import INVALID_OUTPUT, Result
 from thermogate.jobs import CHAT, SCREEN, SPEECH, Job
@@ -90,7 +92,7 @@ class Engine:
         self._endless = endless
         self._observer = observer
         self._background = background
-        self._live_frames: list[Frames] = []
+        self.live_frames: list[Frames] = []
         selector = Selector(self.task, observer)
         with contextlib.ExitStack() as stack:
             opening = open_device(self.task, selector.registry, Host(clock), stop)
@@ -134,6 +136,8 @@ class Engine:
         max_output_tokens: int | None = None,
     ) -> Result:
         """As `run`, but the image may be `None`, and the cap on tokens lower than the task's."""
+        if isinstance(prompt, Fields):
+            return self._read_fields(image, prompt, queued_at)
 
         def ask() -> ChatRequest:
             request = ask_about(self.task, [] if image is None else [image], prompt)
@@ -148,18 +152,11 @@ class Engine:
         check_type("request", request, ChatRequest)
         return self._answer(lambda: request, queued_at, None)
 
-    def run_batch(self, images: Iterable[ImageSource], prompt: Question = None) -> Iterator[Result]:
+    def run_batch(
+        self, images: Iterable[ImageSource], prompt: Question = None, *, every_s: float = 1
+    ) -> Iterator[Result]:
         """A result for each image, as it comes. After a `stopped` one, the rest share its hold."""
-        if isinstance(images, str | bytes):
-            raise ContractError("images must be several paths, not one")
-        stop = None
-        for image in images:
-            if stop:
-                yield self.account(stop, source_name(image))
-            else:
-                result = self.run(image, prompt)
-                stop = _hold_for_the_rest(result)
-                yield result
+        return run_batch(self, images, prompt, every_s)
 
     def run_live(self, frames: Frames, prompt: Question = None) -> Iterator[Result]:
         """A result for each frame, until `frames` is closed and empty, or one is `stopped`.
@@ -167,26 +164,7 @@ class Engine:
         The freshest frame runs first. One too old to be answered in time is `queue_expired`. Call
         `prepare` before the first frame comes, or it will age while the model loads.
         """
-        self.expect_endless_work()
-        ladder, hold = self.ladders[CHAT], None
-        self._live_frames.append(frames)
-        try:
-            while frames.wait(block=hold is None):
-                # Get ready first and choose after, so that no frame ages through a wait or a load.
-                hold = next(self.get_ready(within_s=POLL_S), None)
-                stop = _hold_for_the_rest(hold)
-                if not hold and (frame := frames.take_freshest(self._max_frame_age_s())):
-                    result = self.run(frame.image, prompt, queued_at=frame.arrived_at)
-                    yield replace(result, input=frame.name)
-                    stop = _hold_for_the_rest(result)
-                for name in frames.take_expired(self._max_frame_age_s()):
-                    yield self.account(ladder.hold(GateReason.QUEUE_EXPIRED), name)
-                if stop:
-                    frames.close()
-                    for name in frames.take_expired(-math.inf):
-                        yield self.account(stop, name)
-        finally:
-            self._live_frames.remove(frames)
+        return run_live(self, frames, prompt)
 
     def prepare(self) -> Result | None:
         """Load now instead of at the first input. Returns a hold if that can't be done."""
@@ -310,7 +288,7 @@ class Engine:
         self.device.stop.set()
         for ladder in list(self.ladders.values()):
             ladder.gate.close()
-        for frames in list(self._live_frames):
+        for frames in list(self.live_frames):
             frames.close()
 
     def _answer(
@@ -321,17 +299,15 @@ class Engine:
         with self.turn:
             return self.account(self._chat.answer(ask, queued_at), name)
 
-    def _max_frame_age_s(self) -> float:
-        ladder, now = self.ladders[CHAT], self.clock()
-        return ladder.times.useful_wait_s(now - ladder.budget.max_queue_ms / 1000, now)
+    def _read_fields(
+        self, image: ImageSource | None, fields: Fields, queued_at: float | None
+    ) -> Result:
+        if image is None:
+            raise ContractError("fields need an image to be read from")
+        with self.turn:
+            result = read_fields(self.task, self._chat, image, fields, queued_at)
+            return self.account(result, source_name(image))
 
     def _end_session(self, job: Job) -> None:
         if job is self.jobs[0] and job in self.ladders:
             self._evidence.session("close", None, self.to_json())
-
-
-def _hold_for_the_rest(result: Result | None) -> Result | None:
-    """The hold that inputs share when they come after a `stopped` result, and so never run."""
-    if result is None or not result.stopped:
-        return None
-    return replace(result, mode=None, latency_ms=None, paused_ms=None, predicted_ms=None)

@@ -17,6 +17,10 @@ class Result(Struct, frozen=True, kw_only=True):
 
     input: str | None = None
     """The path as it was given; `None` for bytes."""
+    page: int | None = None
+    """Of a PDF or of a TIFF with several, counted from 1."""
+    time_ms: int | None = None
+    """Of a video's frame, from the start."""
     reason: GateReason | Literal["invalid_input", "invalid_output"]
     code: HoldCode | RefusalCode | None = None
     """What stood in the way, where more is known than `reason` says."""
@@ -24,6 +28,8 @@ class Result(Struct, frozen=True, kw_only=True):
     """The mode that ran, if one did."""
     text: str | None = None
     """Only when `reason` is `ready`. A draft for a person to review."""
+    fields: dict[str, str | None] | None = None
+    """Each field that was asked for. It is `None` unless there is evidence for its value."""
     detail: str | None = None
     """The cause of a hold or refusal, or a note on how the file was read."""
     latency_ms: float | None = None

@@ -10,6 +10,8 @@ from PIL import Image
 
 from thermogate import LocalProviderMetadata, release_freed_memory
 from thermogate_onnx.cache import KeyValueCache
+from thermogate_onnx.encoder import ImageEncoder
+from thermogate_onnx.sessions import open_session
 from thermogate_onnx.smolvlm.decoding import SmolVLMProvider
 from thermogate_onnx.smolvlm.sampling import Scores
 from thermogate_onnx.smolvlm.schemas import JsonGuide, SchemaCompiler
@@ -39,10 +41,8 @@ class OnnxProvider(SmolVLMProvider):
         self._vocabulary = Vocabulary(folder / "tokenizer.json")
         # Now, and not at the first schema, so that qualification measures its memory.
         self._schemas = SchemaCompiler(self._vocabulary.for_llguidance())
-        self._vision = _open(folder / "vision.onnx", threads, pooled=True)
-        self._then_shrink = ort.RunOptions()
-        self._then_shrink.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-        self._decoder = _open(folder / "decoder.onnx", threads, pooled=False)
+        self._encoder = ImageEncoder(folder, threads)
+        self._decoder = open_session(folder / "decoder.onnx", threads, pooled=False)
         # Rows are read as they are needed, so the table takes no memory.
         self._table = open(folder / "embeddings.data", "rb", buffering=0)  # noqa: SIM115
         self._rotary = _rotary_tables(shape)
@@ -58,7 +58,7 @@ class OnnxProvider(SmolVLMProvider):
         return self._schemas.guide(schema)
 
     def encode_image(self, tile: Image.Image) -> Any:
-        return self._vision.run(None, {"pixels": np.asarray(tile)}, self._then_shrink)[0][0].copy()
+        return self._encoder.encode(tile)
 
     def rewind(self, length: int) -> None:
         self._cache.truncate(length)
@@ -115,16 +115,3 @@ def _rotary_tables(shape: SmolVLMShape) -> dict[str, Any]:
     frequencies = shape.rope_theta ** -(np.arange(0, shape.head_width, 2) / shape.head_width)
     angles = np.outer(np.arange(shape.positions), frequencies)
     return {"cos": np.cos(angles).astype(np.float32), "sin": np.sin(angles).astype(np.float32)}
-
-
-def _open(file: Path, threads: int, *, pooled: bool) -> Any:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4
-    # The graphs are written fused already.
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_cpu_mem_arena = pooled
-    # These would keep each buffer until a call ends, in case a later node has use for it.
-    options.enable_mem_pattern = options.enable_mem_reuse = False
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return ort.InferenceSession(file, options, providers=["CPUExecutionProvider"])
