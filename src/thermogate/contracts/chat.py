@@ -4,11 +4,10 @@ No repr here shows pixels, a prompt or a schema.
 """
 
 import hashlib
-import os
 from collections.abc import Sequence
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Literal, Protocol, get_args
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
 from msgspec import Struct
 from msgspec.structs import force_setattr, replace
@@ -17,6 +16,7 @@ from thermogate.contracts.calls import Private
 from thermogate.contracts.checks import check_type, check_whole, freeze_items, is_finite, utf8_size
 from thermogate.contracts.digests import digest_of
 from thermogate.contracts.errors import ContractError
+from thermogate.contracts.rasters import ImageFile, Raster, RGBArray, copy_source
 from thermogate.contracts.runtime import LocalProviderMetadata
 from thermogate.contracts.vision import (
     MAX_OUTPUT_TOKENS,
@@ -25,6 +25,9 @@ from thermogate.contracts.vision import (
     VLMRequest,
     VLMResult,
 )
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 Role = Literal["system", "user", "assistant"]
 Detail = Literal["low", "high", "auto"]
@@ -54,8 +57,11 @@ class ChatImage(Private, frozen=True):
     `low` is one tile, `high` is the model's own full tiling, and `auto` leaves it to the mode.
     """
 
-    source: str | os.PathLike[str] | bytes | ImageInput | None
-    """A path or a file's bytes. A provider gets pixels, or `None` where it needs none."""
+    source: "ImageFile | Image.Image | RGBArray | Raster | ImageInput | None"
+    """A path, a file's bytes, or a Pillow image or RGB array, which is copied.
+
+    A provider gets pixels, or `None` where it needs none.
+    """
     detail: Detail = "auto"
     width: int = 0
     height: int = 0
@@ -71,8 +77,8 @@ class ChatImage(Private, frozen=True):
             force_setattr(self, "width", self.source.width)
             force_setattr(self, "height", self.source.height)
             force_setattr(self, "digest", hashlib.sha256(self.source.data).hexdigest())
-        elif not isinstance(self.source, str | bytes | os.PathLike):
-            raise ContractError("image must be a path, or the bytes of an image file")
+        else:
+            force_setattr(self, "source", copy_source(self.source))
 
     @property
     def pixels(self) -> ImageInput:

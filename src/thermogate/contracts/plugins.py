@@ -98,6 +98,8 @@ class ProviderOffer(Offer, ABC):
     """Lower is better. It orders the ladder when the task doesn't."""
     family: str | None = None
     """Offers of one family run one model to the same effect, so a ladder takes only one."""
+    takes_images: bool = True
+    """False for a text model: it is qualified on text, and a request with an image is refused."""
     takes_text: bool = False
     """Whether an image mode also answers a `TextRequest`."""
     takes: Collection[ChatFeature] = ()

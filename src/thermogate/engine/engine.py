@@ -25,6 +25,7 @@ from thermogate.contracts.errors import (
 from thermogate.contracts.events import Event, Observer, log_event
 from thermogate.contracts.fields import Fields
 from thermogate.contracts.plugins import Host
+from thermogate.contracts.rasters import check_source
 from thermogate.contracts.reasons import GateReason
 from thermogate.device.clock import boot_clock
 from thermogate.device.opening import open_device
@@ -37,7 +38,7 @@ from thermogate.engine.ladder import Ladder
 from thermogate.engine.result import INVALID_OUTPUT, Result
 from thermogate.jobs import CHAT, SCREEN, SPEECH, Job
 from thermogate.media.frames import Frames
-from thermogate.media.images import ImageSource, check_source, source_name
+from thermogate.media.images import ImageSource, source_name
 from thermogate.modes.qualification import Qualifier
 from thermogate.modes.selection import Selector
 from thermogate.task import TaskSource, as_task
@@ -119,7 +120,9 @@ class Engine:
     def run(
         self, image: ImageSource, prompt: Question = None, *, queued_at: float | None = None
     ) -> Result:
-        """Run one image, given as a path or as a file's bytes. A hold is a result, not an error.
+        """Run one image: a path, a file's bytes, a Pillow image or an RGB array.
+
+        A hold is a result, not an error.
 
         `prompt` is words, or a `ChatRequest` whose last message the image is put at the start of.
         For live input, give `queued_at` from `engine.clock()`, and a stale image is not run.

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from thermogate.admission.gate import ThermalGate
 from thermogate.contracts.calls import Private, Provider
 from thermogate.contracts.errors import ContractError
+from thermogate.contracts.rasters import ImageFile
 from thermogate.contracts.reasons import GateReason
 from thermogate.contracts.vision import ImageInput, Prompt, TextRequest, VLMRequest
-from thermogate.media.images import ImageSource, read_file, read_image
+from thermogate.media.images import read_file, read_image
 from thermogate.privacy.guard import KnownIdentifiers, ReleaseEnvelope, TextGuard
 from thermogate.task import Limits
 
@@ -34,7 +35,7 @@ def generate_if_admitted(
     gate: ThermalGate,
     providers: Sequence[Provider],
     prompt: Prompt,
-    image: ImageInput | ImageSource | None = None,
+    image: ImageInput | ImageFile | None = None,
     *,
     queued_at: float,
     guard: TextGuard | None = None,

@@ -1,6 +1,7 @@
 """From a request's image files to the pixels that a worker is sent."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from thermogate.contracts.vision import ImageInput
 from thermogate.device.device import Device
 from thermogate.device.wording import describe_shortage
 from thermogate.jobs.chat import useful_edge
-from thermogate.media.images import Photo, read_file
+from thermogate.media.images import DecodedPhoto, Photo, open_photo, read_file
 from thermogate.task import Limits
 
 # Below this, decoding fits within the reserve that a sensor keeps back.
@@ -66,12 +67,16 @@ class Pictures:
     ) -> ChatImage:
         if isinstance(image.source, ImageInput):
             return image
-        data = read_file(image.source or b"", self._limits.max_file_bytes)
-        photo = Photo(data, self._limits)
+        data = image.source or b""
+        if isinstance(data, str | os.PathLike):
+            data = read_file(data, self._limits.max_file_bytes)
+        photo = open_photo(data, self._limits)
         edge = useful_edge(photo.footprint.size, image.detail, offer, count)
         if edge < max(photo.footprint.size):
-            photo = Photo(data, replace(self._limits, max_edge=edge))
+            photo = open_photo(data, replace(self._limits, max_edge=edge))
         self.note = self.note or photo.note
+        if not isinstance(data, bytes):
+            return ChatImage(self._decode(photo), image.detail)
         digest = image.digest
         if is_first or not isinstance(image.source, bytes):  # A file may have changed since.
             digest = f"{hashlib.sha256(data).hexdigest()}-{edge}"
@@ -81,7 +86,7 @@ class Pictures:
         pixels = self._decode(photo)
         return ChatImage(pixels, image.detail, pixels.width, pixels.height, digest)
 
-    def _decode(self, photo: Photo) -> ImageInput:
+    def _decode(self, photo: Photo | DecodedPhoto) -> ImageInput:
         needed = photo.footprint.decode_bytes
         is_large = self._held_bytes + needed >= _CHECK_DECODE_FROM_BYTES
         if is_large:

@@ -9,8 +9,9 @@ from typing import Self
 from msgspec import Struct
 
 from thermogate.contracts.checks import check_whole
+from thermogate.contracts.rasters import copy_source
 from thermogate.device.clock import boot_clock
-from thermogate.media.images import ImageSource, check_source, source_name
+from thermogate.media.images import ImageSource, source_name
 
 _NAMES_KEPT = 100_000
 
@@ -39,8 +40,11 @@ class Frames:
         self._closed = False
 
     def put(self, image: ImageSource, name: str | None = None) -> bool:
-        """Never blocks: when the queue is full, its oldest frame expires. False once closed."""
-        check_source(image)
+        """Never blocks: when the queue is full, its oldest frame expires. False once closed.
+
+        Pixels are copied, so the caller may reuse its buffer at once.
+        """
+        image = copy_source(image)
         with self._changed:
             if self._closed:
                 return False

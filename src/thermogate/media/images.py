@@ -14,13 +14,16 @@ from collections.abc import Iterator
 from msgspec import Struct
 from PIL import Image, ImageFile, JpegImagePlugin, UnidentifiedImageError
 
-from thermogate.contracts.errors import ContractError, InvalidInputError
+from thermogate.contracts.errors import InvalidInputError
+from thermogate.contracts.rasters import ImageFile as FileSource
+from thermogate.contracts.rasters import Raster, RGBArray, copy_source, ppm_header
 from thermogate.contracts.vision import ImageInput
 from thermogate.media import heif, jpeg
 from thermogate.media.pixels import flatten, is_deep_colour, scale_deep_colour, to_8_bit
 from thermogate.task import Limits
 
-ImageSource = str | os.PathLike[str] | bytes
+ImageSource = FileSource | Image.Image | RGBArray | Raster
+"""A path, a file's bytes, a Pillow image of any mode, or an RGB array."""
 
 # Never EPS or its kin, which Pillow hands to another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "PPM", "JPEG2000")
@@ -29,6 +32,7 @@ _FORMAT_NAMES = "JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF, HEIC, PNM or JPEG 2000"
 # Bytes for each pixel while decoding. Pillow keeps 4; these formats' libraries keep copies too.
 _DECODER_BYTES = {"WEBP": 16, "AVIF": 12, "JPEG2000": 16}
 _DEEP_COLOUR_BYTES = 24
+_CONVERSION_BYTES = 9
 _REDUCING_GAP = 1.5
 _PIXELS_WORTH_A_LOOK = 25_000_000
 _TIFF_SUBFILE_TYPE, _TIFF_THUMBNAIL_OR_MASK = 254, 0b101
@@ -58,7 +62,7 @@ class Footprint(Struct, frozen=True):
 class Photo:
     """An image whose header has been read and checked. Its pixels are not decoded yet."""
 
-    def __init__(self, source: ImageSource, limits: Limits) -> None:
+    def __init__(self, source: FileSource, limits: Limits) -> None:
         self._limits = limits
         data = self._data = read_file(source, limits.max_file_bytes)
         with _refusing_damage(limits):
@@ -77,19 +81,12 @@ class Photo:
     def decode(self) -> ImageInput:
         """The pixels, upright and no longer than `max_edge` a side, as a binary PPM."""
         data, size, self._data = self._data, self._image.size, b""
-        header = _ppm_header(size)
+        header = ppm_header(size)
         is_ready = data.startswith(header) and len(data) == len(header) + 3 * size[0] * size[1]
         if is_ready and max(size) <= self._limits.max_edge:  # As a camera's raw frame may be.
             return ImageInput(data, _PPM, *size)
         with _refusing_damage(self._limits), contextlib.closing(self._image) as opened:
-            image = self._load(data)
-            size = _fitted_size(opened.size, self._limits.max_edge)
-            if size != image.size:
-                image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=_REDUCING_GAP)
-            # Last, and not by `ImageOps.exif_transpose`, so that only the small copy is turned.
-            if turn := _TURNS.get(_orientation(opened)):
-                image = image.transpose(Image.Transpose[turn])
-            return encode(flatten(image))
+            return encode(_prepare(self._load(data), opened, self._limits))
 
     def _load(self, data: bytes) -> Image.Image:
         """8-bit pixels, perhaps already reduced."""
@@ -104,13 +101,51 @@ class Photo:
         return to_8_bit(image)
 
 
-def check_source(image: object) -> None:
-    if not isinstance(image, str | bytes | os.PathLike):
-        raise ContractError("image must be a path, or the bytes of an image file")
+class DecodedPhoto:
+    """A `Photo` whose pixels were in memory already."""
+
+    note = None
+
+    def __init__(self, source: Raster | Image.Image, limits: Limits) -> None:
+        self._source = source
+        self._limits = limits
+        size = source.width, source.height
+        if 0 in size:
+            raise InvalidInputError("the image has no pixels")
+        is_rgb = isinstance(source, Raster) or source.mode == "RGB"
+        self.footprint = footprint_of(size, limits, 4 if is_rgb else _CONVERSION_BYTES)
+
+    def decode(self) -> ImageInput:
+        image = self._source
+        if isinstance(image, Raster):
+            size = image.width, image.height
+            if size == self.footprint.size:
+                return ImageInput(image.ppm, _PPM, *size)
+            image = Image.frombytes("RGB", size, image.rows)
+        with _refusing_damage(self._limits):
+            return encode(_prepare(to_8_bit(image), image, self._limits))
+
+
+def open_photo(source: ImageSource, limits: Limits) -> Photo | DecodedPhoto:
+    copy = source if isinstance(source, Image.Image) else copy_source(source)
+    if isinstance(copy, Raster | Image.Image):
+        return DecodedPhoto(copy, limits)
+    return Photo(copy, limits)
+
+
+def _prepare(image: Image.Image, original: Image.Image, limits: Limits) -> Image.Image:
+    """From the original's 8-bit pixels to upright RGB, no longer than `max_edge` a side."""
+    size = _fitted_size(original.size, limits.max_edge)
+    if size != image.size:
+        image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=_REDUCING_GAP)
+    # Last, and not by `ImageOps.exif_transpose`, so that only the small copy is rotated.
+    if turn := _TURNS.get(_orientation(original)):
+        image = image.transpose(Image.Transpose[turn])
+    return flatten(image)
 
 
 def source_name(image: ImageSource) -> str | None:
-    return None if isinstance(image, bytes) else os.fspath(image)
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else None
 
 
 def looks_unfinished(data: bytes) -> bool:
@@ -129,17 +164,13 @@ def looks_unfinished(data: bytes) -> bool:
 
 
 def read_image(source: ImageSource, limits: Limits | None = None) -> ImageInput:
-    """A file or its bytes, as the engine gives it to a provider. Raises `InvalidInputError`."""
-    return Photo(source, limits or Limits()).decode()
+    """An image as the engine gives it to a provider. Raises `InvalidInputError`."""
+    return open_photo(source, limits or Limits()).decode()
 
 
 def encode(image: Image.Image) -> ImageInput:
     """RGB pixels behind a short header: free to decode, and Pillow opens it like any file."""
-    return ImageInput(_ppm_header(image.size) + image.tobytes(), _PPM, *image.size)
-
-
-def _ppm_header(size: tuple[int, int]) -> bytes:
-    return b"P6\n%d %d\n255\n" % size
+    return ImageInput(ppm_header(image.size) + image.tobytes(), _PPM, *image.size)
 
 
 def _fitted_size(size: tuple[int, int], max_edge: int) -> tuple[int, int]:
@@ -176,13 +207,13 @@ def _check_pixels(size: tuple[int, int], limits: Limits) -> None:
 def _bytes_per_pixel(image: ImageFile.ImageFile) -> int:
     if is_deep_colour(image):
         return _DEEP_COLOUR_BYTES
-    converted = 0 if image.mode in ("RGB", "L") else 9
+    converted = 0 if image.mode in ("RGB", "L") else _CONVERSION_BYTES
     if image.format == "HEIF":
         return heif.decoder_bytes(image) + converted
     return _DECODER_BYTES.get(image.format or "", 4) + converted
 
 
-def read_file(source: ImageSource, max_bytes: int) -> bytes:
+def read_file(source: FileSource, max_bytes: int) -> bytes:
     if isinstance(source, bytes):
         data = source
     else:

@@ -29,6 +29,8 @@ def to_8_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         # Pillow would clip these at 255, which turns a 16-bit picture white.
         return _scale(image, *_black_and_white([_sample(image)]))
+    if image.mode == "La":  # Pillow converts this to nothing else.
+        image = image.convert("LA")
     wanted = "RGBA" if image.has_transparency_data else "L" if image.mode == "L" else "RGB"
     return image if image.mode == wanted else image.convert(wanted)
 
