@@ -15,28 +15,30 @@ _FUSED = {
     "DynamicQuantizeMatMul",
     "FastGelu",
     "GroupQueryAttention",
+    "MatMulIntegerToFloat",
     "MatMulNBits",
     "MultiHeadAttention",
     "QuickGelu",
+    "SkipSimplifiedLayerNormalization",
 }
 _INLINE_BYTES = 256
 _PAGE_BYTES = 4096
 # Short of 127, where the multiply-add of x86 processors without VNNI starts to overflow.
-_LARGEST_WEIGHT = 100
+LARGEST_WEIGHT = 100
 _IN_INT8 = 4
 _BLOCK = 64
 
 
 class Graph:
     def __init__(self, file: Path, *, quantized: bool) -> None:
-        self._file, self._quantized = file, quantized
+        self._file, self.quantized = file, quantized
         self._data = file.with_suffix(".data")
         self._data.touch()
         self._names = (f"t{number}" for number in count())
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
-        self._rotation = self.constant(_hadamard(_BLOCK)) if quantized else ""
+        self._rotation = self.constant(hadamard(_BLOCK)) if quantized else ""
 
     def input(self, name: str, dtype: type, *shape: int | str) -> str:
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -73,10 +75,10 @@ class Graph:
         self, rows: str, weight: Array, bias: Array | None = None, *, uneven: bool = False
     ) -> str:
         """The fastest product of many rows, with one scale for all of them unless `uneven`."""
-        if not self._quantized:
+        if not self.quantized:
             return self._add(self.node("MatMul", rows, weight.T), bias)
         rows, weight = self._rotate(rows, weight)
-        rounded, scale = _round(weight, _LARGEST_WEIGHT)
+        rounded, scale = quantize(weight, LARGEST_WEIGHT)
         factors = rounded.astype(np.int8).T, scale
         if not uneven:
             added = () if bias is None else ("", bias)
@@ -87,10 +89,10 @@ class Graph:
 
     def fine_linear(self, rows: str, weight: Array) -> str:
         """With a scale for each block of both factors. As fast for one row, and far closer."""
-        if not self._quantized:
+        if not self.quantized:
             return self.linear(rows, weight)
         rows, weight = self._rotate(rows, weight)
-        rounded, scale = _round(weight.reshape(len(weight), -1, _BLOCK), 127)
+        rounded, scale = quantize(weight.reshape(len(weight), -1, _BLOCK), 127)
         return self.node(
             "MatMulNBits",
             *(rows, (rounded + 128).astype(np.uint8), scale),
@@ -125,17 +127,18 @@ class Graph:
         """
         width = weight.shape[1]
         turned = self.node("MatMul", self.reshape(rows, -1, _BLOCK), self._rotation)
-        weight = weight.reshape(-1, _BLOCK) @ _hadamard(_BLOCK)
+        weight = weight.reshape(-1, _BLOCK) @ hadamard(_BLOCK)
         return self.reshape(turned, 1, -1, width), weight.reshape(-1, width)
 
 
-def _round(values: Array, largest: int) -> tuple[Array, Array]:
+def quantize(values: Array, largest: int) -> tuple[Array, Array]:
     """Whole numbers up to `largest`, and the scale of each run along the last axis."""
     scale = np.maximum(np.abs(values).max(axis=-1) / largest, np.float32(1e-12))
     return np.rint(values / scale[..., None]), scale
 
 
-def _hadamard(size: int) -> Array:
+def hadamard(size: int) -> Array:
+    """A rotation that spreads each feature evenly over all. `size` is a power of two."""
     matrix = np.ones((1, 1), np.float32)
     while len(matrix) < size:
         matrix = np.block([[matrix, matrix], [matrix, -matrix]])
