@@ -62,7 +62,7 @@ class Checkpoint:
         files = [*self.weight_files, *(self.folder / name for name in _MODEL_SETTINGS)]
         return digest_of(_digests(files), precision)
 
-    def preprocessing_digest(self, split: bool) -> str:
+    def preprocessing_digest(self, split: bool | None) -> str:
         """Covers the processor, the tokenizer and the chat template: every file but the model's."""
         files = [
             file

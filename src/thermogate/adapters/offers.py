@@ -14,8 +14,8 @@ from thermogate.contracts.plugins import ProviderOffer
 class VisionSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """The options that every image runtime takes. Subclass it to add your own."""
 
-    split: bool = False
-    """Cut the image into tiles as well: it reads small print, and takes about ten times as long."""
+    split: bool | None = None
+    """For `auto` detail: `True` is the model's full tiling, `False` one tile, `None` as needed."""
     threads: Annotated[int, Meta(ge=1, le=256)] | None = None
 
     @property

@@ -15,14 +15,14 @@ _NOMINAL_TILE = 512
 
 
 class Inputs:
-    def __init__(self, processor: Any, tiling: Tiling | None, *, split: bool) -> None:
+    def __init__(self, processor: Any, tiling: Tiling | None, *, split: bool | None) -> None:
         """`tiling` is `None` for a processor other than SmolVLM's."""
         self._processor = processor
         self._tiling = tiling
         self._image_options: dict[str, Any] = {"input_data_format": "channels_last"}
         if tiling:  # Each image comes at the size of its own grid, and so has its own detail.
             self._image_options |= {"do_image_splitting": True, "do_resize": False}
-        elif hasattr(processor.image_processor, "do_image_splitting"):
+        elif split is not None and hasattr(processor.image_processor, "do_image_splitting"):
             self._image_options["do_image_splitting"] = split
         added = processor.tokenizer.added_tokens_decoder.values()
         controls = [re.escape(token.content) for token in added if token.special]

@@ -36,7 +36,7 @@ class TransformersProvider:
         *,
         dtype: str,
         threads: int,
-        split: bool,
+        split: bool | None,
         tiling: Tiling | None,
     ) -> None:
         self.metadata = metadata
