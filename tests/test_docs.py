@@ -4,9 +4,14 @@ A fence's info line may say `file=PATH`, to save it; `after=PAGE`, to go on from
 example; `output`, for what the block before prints; or `interactive` or `excerpt`, to be left out.
 """
 
+import importlib
+import inspect
 import re
 import shlex
+import time
 import wave
+from enum import EnumType
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -14,6 +19,7 @@ import pytest
 import thermogate as tg
 from helpers import Sandbox, cli, write_tree
 from serving import Server
+from thermogate import adapters, testing
 from thermogate.media.samples import SAMPLES, draw_sample
 
 ROOT = Path(__file__).parents[1]
@@ -133,6 +139,46 @@ def test_the_manual_lists_every_command():
     assert [name for name in commands if not re.search(rf"`{name}\b", manual)] == []
 
 
-def test_the_manual_shows_every_exported_name():
-    manual = "".join(page.read_text() for page in PAGES)
-    assert [name for name in tg.__all__ if not re.search(rf"\b{name}\b", manual)] == []
+def api_entries():
+    """The module, name, parameters (or `None`) and table row of each entry in the API reference."""
+    reference = (ROOT / "docs/api.md").read_text()
+    for module, section in re.findall(r"(?ms)^## `([\w.]+)`$(.*?)(?=^## |\Z)", reference):
+        for row in re.findall(r"(?m)^\| `.*", section):
+            first_cell = row.split("|")[1]
+            for entry in re.finditer(r"`([\w.]+)(?:\((.*?)\))?`", first_cell):
+                yield importlib.import_module(module), entry[1], entry[2], row
+
+
+def assert_parameters_match(name, shown, function):
+    """Names, order, kinds and defaults must agree. A final `...` stands for optional parameters."""
+    listed = shown.removesuffix("...")
+    documented = inspect.signature(eval(f"lambda {listed}: None", {"time": time})).parameters
+    real = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
+    ]
+    assert list(documented.values()) == real[: len(documented)], name
+    omitted = real[len(documented) :]
+    assert bool(omitted) == shown.endswith("..."), f"{name} omits {omitted}"
+    assert all(parameter.default is not parameter.empty for parameter in omitted), name
+
+
+@pytest.mark.parametrize("module", [tg, adapters, testing], ids=lambda module: module.__name__)
+def test_the_api_reference_lists_exactly_the_exported_names(module):
+    listed = [name for owner, name, _, _ in api_entries() if owner is module and "." not in name]
+    assert sorted(listed) == sorted(module.__all__)
+
+
+def test_the_api_reference_shows_real_signatures():
+    entries = [entry for entry in api_entries() if entry[2] is not None]
+    assert entries
+    for module, name, parameters, _ in entries:
+        assert_parameters_match(name, parameters, attrgetter(name)(module))
+
+
+def test_the_api_reference_lists_every_member_of_an_enum():
+    for module, name, _, row in api_entries():
+        if isinstance(members := attrgetter(name)(module), EnumType):
+            for member in members:
+                assert f"`{member.name}`" in row or f"`{member.value}`" in row, repr(member)
