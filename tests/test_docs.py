@@ -152,7 +152,8 @@ def api_entries():
 def assert_parameters_match(name, shown, function):
     """Names, order, kinds and defaults must agree. A final `...` stands for optional parameters."""
     listed = shown.removesuffix("...")
-    documented = inspect.signature(eval(f"lambda {listed}: None", {"time": time})).parameters
+    names = {"time": time, "ThermalState": tg.ThermalState, "MemoryPressure": tg.MemoryPressure}
+    documented = inspect.signature(eval(f"lambda {listed}: None", names)).parameters
     real = [
         parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(function).parameters.values()
