@@ -1,6 +1,7 @@
 """The task: what to ask, within which limits, on which modes and sensors."""
 
 import shlex
+import sys
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,7 +12,7 @@ from msgspec import Meta, Struct
 from thermogate.admission.budget import MAX_BUDGET_MS, EdgeBudget
 from thermogate.contracts.chat import Detail
 from thermogate.contracts.checks import utf8_size
-from thermogate.contracts.errors import ContractError
+from thermogate.contracts.errors import ConfigurationError, ContractError
 from thermogate.contracts.outcome import MAX_MODES
 from thermogate.contracts.settings import Options, read_settings, read_toml
 from thermogate.contracts.vision import (
@@ -125,6 +126,8 @@ class ModeEntry(_Table, frozen=True):
     max_thermal: Literal["nominal", "fair", "serious"] | None = None
     max_memory_pressure: Literal["normal", "warning"] = "warning"
     options: dict[str, Any] = {}
+    weights: Annotated[tuple[_Text, ...], Meta(max_length=1000)] = ()
+    """For a function: the files and folders whose change makes its record stale."""
 
 
 class PluginEntry(_Table, frozen=True):
@@ -135,8 +138,9 @@ class PluginEntry(_Table, frozen=True):
 class Check(_Table, frozen=True):
     """A sample that a mode must answer correctly to qualify."""
 
-    image: _Text
-    expect: Annotated[tuple[_Text, ...], Meta(max_length=100)]
+    image: _Text | None = None
+    """Left out for a text model."""
+    expect: Annotated[tuple[_Text, ...], Meta(max_length=100)] = ()
     """Words or phrases that the answer must all hold, in any case."""
     prompt: _Text | None = None
 
@@ -204,8 +208,11 @@ class Task(TaskSettings, frozen=True):
 
     @classmethod
     def from_dict(cls, settings: dict[str, Any], file: str | None = None) -> "Task":
-        """A task from the keys that a task file would hold."""
-        checked = read_settings(settings, TaskSettings, file or "the task")
+        """A task from the keys that a task file would hold.
+
+        A mode's `model` may also be a function, in place of its name.
+        """
+        checked = read_settings(_name_functions(settings), TaskSettings, file or "the task")
         base_dir = Path(file).parent if file else Path()
         return cls(
             **msgspec.structs.asdict(checked),
@@ -224,12 +231,13 @@ class Task(TaskSettings, frozen=True):
         """What an error calls this task."""
         return self.file or "the task"
 
+    def sets_limit(self, name: str) -> bool:
+        return name in self.stated_limits or getattr(self.limits, name) != getattr(Limits(), name)
+
     def limits_as_digested(self) -> dict[str, int]:
         """The limits that it sets, and fixed values for the rest, so that a default may change."""
-        limits, defaults = msgspec.structs.asdict(self.limits), msgspec.structs.asdict(Limits())
-        chosen = {name for name in limits if limits[name] != defaults[name]} | self.stated_limits
         return {
-            name: limits[name] if name in chosen else fixed
+            name: getattr(self.limits, name) if self.sets_limit(name) else fixed
             for name, fixed in _DIGESTED_LIMITS.items()
         }
 
@@ -237,9 +245,38 @@ class Task(TaskSettings, frozen=True):
         """An entry's options, as its plugin gets them."""
         return Options(values or {}, self.base_dir, f"{entry}.options".lstrip("."), self.source)
 
+    def mode_options(self, entry: ModeEntry, key: str) -> Options:
+        return msgspec.structs.replace(self.options(entry.options, key), weights=entry.weights)
+
     def command(self, name: str) -> str:
         """The command line that does `name` for this task."""
         return shlex.join(["thermogate", name, *(["--task", self.file] if self.file else [])])
+
+
+def _name_functions(settings: dict[str, Any]) -> dict[str, Any]:
+    modes = settings.get("modes") if isinstance(settings, dict) else None
+    if not isinstance(modes, list | tuple):
+        return settings
+    named = list(modes)
+    for index, mode in enumerate(modes):
+        if isinstance(mode, dict) and callable(mode.get("model")):
+            named[index] = mode | {"model": _name_function(mode["model"], f"modes[{index}].model")}
+    return settings | {"modes": named}
+
+
+def _name_function(function: Any, key: str) -> str:
+    """The name by which a worker can import it, as a task file would give it."""
+    name = getattr(function, "__name__", "")
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    file = getattr(module, "__file__", None)
+    if module is None or not file or getattr(module, name, None) is not function:
+        raise ConfigurationError(
+            f"{key} must be a function at the top level of a .py file, since a worker imports it: "
+            "not a lambda, a nested function, a method or a notebook's"
+        )
+    if module.__package__ and module.__spec__:
+        return f"{module.__spec__.name}:{name}"
+    return f"{Path(file).absolute()}:{name}"
 
 
 TaskSource = Task | str | PathLike[str] | None

@@ -1,6 +1,7 @@
+import functools
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from thermogate.cli.asking import Asking, asking_options
 from thermogate.cli.common import ExitStatus, json_option, print_json, require_extra, task_option
 from thermogate.cli.progress import Display
 from thermogate.cli.tables import print_table
-from thermogate.contracts.chat import ChatRequest
 from thermogate.contracts.errors import ConfigurationError, InvalidInputError
 from thermogate.contracts.events import Event
 from thermogate.contracts.printing import format_bytes, printable
@@ -20,6 +20,7 @@ from thermogate.contracts.sizes import MAX_DEVICE_TIERS, DeviceTier
 from thermogate.device.hardware import read_facts
 from thermogate.device.tiers import Tiers
 from thermogate.engine.result import INVALID_INPUT
+from thermogate.jobs.functions import limits_for_function
 from thermogate.media.folders import find_inputs
 from thermogate.media.images import Footprint, Photo, footprint_of
 from thermogate.modes.plans import (
@@ -32,10 +33,12 @@ from thermogate.modes.plans import (
     read_factors,
 )
 from thermogate.registry.discovery import Registry
-from thermogate.task import Task, as_task
+from thermogate.task import Limits, Task, as_task
 
 _Mode = MeasuredMode | DeclaredMode
 _Line = dict[str, Any]
+_Image = tuple[str, Callable[[Limits], Footprint]]
+"""Its name, and what it costs under given limits."""
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -61,16 +64,19 @@ def command(
     """Show which modes fit which tiers, with how much to spare, and whose figures say so.
 
     It plans for the files, folders and sizes given, or else for the largest image that the task
-    passes to a model, asked as `run` would be with these options. No model is loaded, and --factors
-    and --records need none installed.
+    passes to a vision model, asked as `run` would be with these options. No model is loaded, and
+    --factors and --records need none installed.
     """
     if records:
         require_extra("--records", "fleet", "cryptography")
     task, request = asking.apply(as_task(task_file))
-    edge = task.limits.max_edge
-    sizes = sizes or (() if paths else (f"{edge}x{edge}",))
-    images = [(size, _parse_size(size, task)) for size in sizes]
-    images += [(path, _inspect(path, task)) for path in find_inputs(paths)]
+    has_named_images = bool(sizes or paths)
+    if not has_named_images:
+        sizes = (f"{task.limits.max_edge}x{task.limits.max_edge}",)
+    images: list[_Image] = [
+        (size, functools.partial(footprint_of, _parse_size(size))) for size in sizes
+    ]
+    images += [(path, functools.partial(_inspect, path)) for path in find_inputs(paths)]
     groups = [images] if asking.together else [[image] for image in images]
     if asking.together and len(images) > task.limits.max_images:
         raise ConfigurationError(
@@ -88,7 +94,8 @@ def command(
         if not factors and not records:
             modes += own_modes(task, display, own_tier)
 
-    lines = [_lines(group, request, modes, tiers) for group in groups if group]
+    subject = Subject([], [], request, has_named_images)
+    lines = [_lines(group, subject, task, modes, tiers) for group in groups if group]
     if as_json:
         for line in (line for group in lines for line in group):
             print_json(line)
@@ -114,36 +121,35 @@ def _select(tiers: list[DeviceTier], patterns: Sequence[str]) -> list[DeviceTier
     return tiers
 
 
-def _parse_size(text: str, task: Task) -> Footprint | str:
+def _parse_size(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*([1-9]\d{0,8})\s*[xX*\u00d7]\s*([1-9]\d{0,8})\s*", text)
     if not match:
         raise click.BadParameter("give width and height, as in 1920x1080", param_hint="--size")
-    try:
-        return footprint_of((int(match[1]), int(match[2])), task.limits)
-    except InvalidInputError as error:
-        return str(error)
+    return int(match[1]), int(match[2])
 
 
-def _inspect(path: str, task: Task) -> Footprint | str:
-    try:
-        return Photo(path, task.limits).footprint
-    except InvalidInputError as error:
-        return str(error)
+def _inspect(path: str, limits: Limits) -> Footprint:
+    return Photo(path, limits).footprint
 
 
 def _lines(
-    images: Sequence[tuple[str, Footprint | str]],
-    request: ChatRequest,
+    images: Sequence[_Image],
+    without_images: Subject,
+    task: Task,
     modes: list[_Mode],
     tiers: list[DeviceTier],
 ) -> list[_Line]:
-    footprints = []
-    for name, footprint in images:
-        if isinstance(footprint, str):
-            return [{"input": name, "outcome": INVALID_INPUT, "detail": footprint}]
-        footprints.append(footprint)
+    footprints, function_footprints = [], []
+    for name, footprint_under in images:
+        try:
+            footprints.append(footprint_under(task.limits))
+            function_footprints.append(footprint_under(limits_for_function(task)))
+        except InvalidInputError as error:
+            return [{"input": name, "outcome": INVALID_INPUT, "detail": str(error)}]
     name = ", ".join(name for name, _ in images)
-    subject = Subject(footprints, request)
+    subject = msgspec.structs.replace(
+        without_images, footprints=footprints, function_footprints=function_footprints
+    )
     return [{"input": name, "mode": mode.name} | _describe(mode, subject, tiers) for mode in modes]
 
 
@@ -154,7 +160,10 @@ def _describe(mode: _Mode, subject: Subject, tiers: list[DeviceTier]) -> _Line:
         return {"outcome": INVALID_INPUT, "detail": str(error)}
     plan, size = planned.plan, planned.size
     total = plan.estimate.total_bytes or 0
+    is_text = size is not None and not size.pixel_bytes
     return plan.to_dict() | {
+        **({"input": "text"} if is_text else {}),
+        "tiles": size.tiles if size else plan.preprocessing.tile_count * plan.preprocessing.frames,
         "spare_bytes": {tier.name: tier.available_bytes - total for tier in plan.candidates},
         "factors": "measured" if plan.measured else "declared",
         "measured_on": msgspec.to_builtins(mode.origin),
@@ -187,13 +196,13 @@ def _print_tables(lines: list[list[_Line]], modes: list[_Mode], own_tier: str | 
 def _input_row(line: _Line) -> tuple[str, ...]:
     if line["outcome"] == INVALID_INPUT:
         return line["input"], line.get("mode", ""), "", "", "", f"{INVALID_INPUT}: {line['detail']}"
-    estimate, geometry = line["estimate"], line["preprocessing"]
+    estimate = line["estimate"]
     why_none = ": ".join(filter(None, [estimate["reason_code"], estimate["field_name"]]))
     beyond = ", beyond what was measured" if line["beyond_measured"] else ""
     return (
         line["input"],
         line["mode"],
-        str(geometry["tile_count"] * geometry["frames"]),
+        str(line["tiles"] or ""),
         format_bytes(estimate["total_bytes"]) if estimate["total_bytes"] else "",
         f"{line['predicted_ms'] / 1000:,.1f} s" if line["predicted_ms"] is not None else "",
         (line["tier_name"] or f"none ({why_none})") + beyond,

@@ -67,6 +67,8 @@ class ChatImage(Private, frozen=True):
     height: int = 0
     digest: str = ""
     """Equal for equal pixels, so that a provider can tell what it has read before."""
+    legible_edge: int = 0
+    """For `auto`: the longest side, in pixels, that makes its print legible. 0 if any size does."""
 
     def __post_init__(self) -> None:
         if self.detail not in get_args(Detail):

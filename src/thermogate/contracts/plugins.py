@@ -104,12 +104,20 @@ class ProviderOffer(Offer, ABC):
     """Whether an image mode also answers a `TextRequest`."""
     takes: Collection[ChatFeature] = ()
     """With any of these, it is given `ChatRequest`s that ask for no others: see `ChatProvider`."""
+    adapts_detail: bool = False
+    """Whether it tiles an `auto` image by its `legible_edge`, which the engine then measures."""
+    is_function: bool = False
+    """Whether it maps one full-size image to a JSON value. It is given `FunctionRequest`s."""
     takes_hint: bool = False
     """Whether a speech mode heeds a `SpeechRequest`'s `prompt`."""
     uses_loopback: bool = False
     """Whether its worker talks to a server on this host over IP, and so may open IP sockets."""
     can_pause: bool = True
     """False if the work is done outside the worker's process tree, so heat can only end a call."""
+    starts_processes: bool = False
+    """Whether its model may start processes, which are then measured, paused and ended with it."""
+    load_timeout_advice: str = ""
+    """What to tell the user if it is still loading after `patience.max_load_s`."""
     runtime_version: str = ""
     """A qualification record goes stale when this changes."""
     capabilities: Sequence[ModalityCapability] = (ModalityCapability(Modality.IMAGE),)
@@ -129,6 +137,9 @@ class ProviderOffer(Offer, ABC):
         the prompt's token cap. Qualification calls that where it exists. One that has `warm_up()`
         is called there, and is spared a first, small request.
         """
+
+    def unload(self) -> None:
+        """Free what the model holds outside its worker. Called once that has ended."""
 
     def is_fetched(self) -> bool:
         """Whether the model's files are on this host."""

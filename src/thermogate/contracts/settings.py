@@ -36,6 +36,8 @@ class Options(msgspec.Struct, frozen=True):
     """The folder that relative paths start from: the task file's."""
     key: str = "options"
     source: str = "the task"
+    weights: tuple[str, ...] = ()
+    """The entry's `weights`: files and folders that a function's record is bound to."""
 
     def read(self, kind: type[_T]) -> _T:
         """The table as a `msgspec.Struct`. Declare it with `forbid_unknown_fields=True`."""

@@ -94,5 +94,10 @@ class CallSize(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def tokens(self) -> int:
         return self.input_tokens + self.max_output_tokens
 
+    @property
+    def is_pixels_only(self) -> bool:
+        """Whether it is a function's call, which reads no tile or token."""
+        return not self.tiles and not self.input_tokens and self.max_output_tokens == 1
+
     def with_cap(self, max_output_tokens: int) -> "CallSize":
         return replace(self, max_output_tokens=max_output_tokens)

@@ -24,6 +24,7 @@ from thermogate.engine.result import INVALID_OUTPUT, Result, refusal
 from thermogate.engine.screening import GatedScreener
 from thermogate.jobs import CHAT, SCREEN, Job
 from thermogate.jobs.chat import check_features
+from thermogate.jobs.functions import describe_too_much
 from thermogate.jobs.schemas import Schema
 from thermogate.media.images import ImageSource
 from thermogate.privacy.spans import find_identifiers, redact
@@ -90,7 +91,7 @@ class ChatRunner:
         self._device = device
         self._cache = cache
         self._ladders = ladders
-        self._pictures = Pictures(device, task.limits)
+        self._pictures = Pictures(device, task)
 
     def check(self, request: ChatRequest) -> Result | None:
         """The refusal that this request would meet, as far as can be told without a model."""
@@ -121,12 +122,12 @@ class ChatRunner:
     def _answer(
         self,
         ladder: Ladder[VLMResult],
-        request: ChatRequest,
+        asked: ChatRequest,
         schema: Schema | None,
         queued_at: float | None,
     ) -> Result:
         offer = (ladder.floor_mode or ladder.modes[-1]).offer
-        request = request.with_images(self._pictures.open(request.images, offer))
+        request = asked.with_images(self._pictures.open(asked.images, offer))
         if self._task.screen and (hold := self._ladders[SCREEN].get_ready(queued_at)):
             return hold
         # The mode is chosen as for an ordinary request, so that no large one can lose it.
@@ -134,11 +135,14 @@ class ChatRunner:
             return hold
         with self._cache.lock:
             quote = self._quote(ladder, request, offer, queued_at)
-            if ladder.rest_s(quote.size):
+            if quote and ladder.rest_s(quote.size):
                 if hold := ladder.get_ready(queued_at, size=quote.size):
                     return hold
                 # The mode or its cache may have gone meanwhile.
                 quote = self._quote(ladder, request, offer, queued_at)
+            if quote is None:
+                del request
+                return self._answer(ladder, *self._check(asked), queued_at)
             result, answer = ladder.call(quote, queued_at)
         if answer is None:
             return result
@@ -146,8 +150,15 @@ class ChatRunner:
         since = queued_at
         if since is None:
             since = self._device.clock() - (result.latency_ms or 0) / 1000
-        result = self._finish(result, request, quote, answer)
-        return self._release(result, schema, since + ladder.times.latest_age_s)
+        fresh_until = since + ladder.times.latest_age_s
+        if not offer.is_function:
+            result = self._finish(result, request, quote, answer)
+        elif answer.finish_reason == "length":
+            return _withhold(result, describe_too_much(self._task))
+        else:
+            note = self._pictures.note
+            result = replace(result, text=answer.text, detail=note, finish_reason="stop")
+        return self._release(result, schema, fresh_until, is_json=offer.is_function or bool(schema))
 
     def _quote(
         self,
@@ -155,10 +166,15 @@ class ChatRunner:
         request: ChatRequest,
         opened_for: ProviderOffer,
         queued_at: float | None,
-    ) -> Quote:
-        """Fit a request to the loaded mode. Raises `InvalidInputError` or `HeldError`."""
+    ) -> Quote | None:
+        """Fit a request to the loaded mode. Raises `InvalidInputError` or `HeldError`.
+
+        `None` if the ladder has moved to a mode for which the images must be opened again.
+        """
         mode, reading = ladder.floor_mode, ladder.session.reading
         assert mode
+        if mode.offer.is_function != opened_for.is_function:
+            return None
         check_features(request, mode.offer, mode.name)  # The ladder may have stepped down.
         # Compiling a schema is the one part of sizing that a caller can make hard.
         measure = functools.partial(ladder.measure, timeout_s=ERRAND_S if request.schema else None)
@@ -210,9 +226,11 @@ class ChatRunner:
             truncated=is_cut,
         )
 
-    def _release(self, result: Result, schema: Schema | None, fresh_until: float) -> Result:
+    def _release(
+        self, result: Result, schema: Schema | None, fresh_until: float, *, is_json: bool = False
+    ) -> Result:
         text, value = result.text or "", None
-        if schema:
+        if is_json:
             if result.truncated:
                 cause = result.detail or "raise the cap on tokens, or ask for less"
                 return _withhold(result, f"its JSON was cut short: {cause}")
@@ -220,14 +238,14 @@ class ChatRunner:
                 value = msgspec.json.decode(text)
             except (msgspec.DecodeError, RecursionError):
                 return _withhold(result, "its answer is not JSON")
-            if not schema.allows(value):
+            if schema and not schema.allows(value):
                 return _withhold(result, "its answer doesn't follow the schema")
         if not self._task.screen:
-            return result
+            return replace(result, value=value)
 
         screener = GatedScreener(self._ladders[SCREEN])
         try:
-            screened = _screen_json(screener, value, schema) if schema else _screen(screener, text)
+            screened = _screen_json(screener, value, schema) if is_json else _screen(screener, text)
         except ScreeningError as error:
             return screener.hold_for(error)
         if screened is None:
@@ -235,7 +253,8 @@ class ChatRunner:
         if self._device.clock() > fresh_until:
             return self._ladders[SCREEN].hold(GateReason.OUTPUT_EXPIRED)
         synthetic = result.synthetic or screener.synthetic
-        return replace(result, text=screened, screened=True, synthetic=synthetic)
+        value = msgspec.json.decode(screened) if is_json else None
+        return replace(result, text=screened, value=value, screened=True, synthetic=synthetic)
 
 
 def _withhold(result: Result, why: str) -> Result:
@@ -246,9 +265,10 @@ def _screen(screener: GatedScreener, text: str) -> str:
     return redact(text, find_identifiers(screener, text, screener.digest))
 
 
-def _screen_json(screener: GatedScreener, value: object, schema: Schema) -> str | None:
-    laid_out = ScreenedValue(value, schema.names)
+def _screen_json(screener: GatedScreener, value: object, schema: Schema | None) -> str | None:
+    laid_out = ScreenedValue(value, schema.names if schema else ())
     found = find_identifiers(screener, laid_out.text, screener.digest)
-    for redacted in filter(schema.allows, laid_out.redactions(found)):
-        return json.dumps(redacted, ensure_ascii=False)
+    for redacted in laid_out.redactions(found):
+        if schema is None or schema.allows(redacted):
+            return json.dumps(redacted, ensure_ascii=False)
     return None

@@ -305,7 +305,8 @@ class Ladder(Generic[Answer]):
         self.unload()
         backend = mode.start_backend(device)
         try:
-            loaded = backend.load(self.job.warm_up, Terms(self._patience.max_load_s, mode.pace))
+            warm_up = self.job.warm_up_for(mode.task, mode.offer)
+            loaded = backend.load(warm_up, Terms(self._patience.max_load_s, mode.pace))
         except BackendEnded as ended:
             if ended.costs_mode:
                 self._retire(index, f"it failed to load: {ended}")

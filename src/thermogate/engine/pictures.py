@@ -10,13 +10,15 @@ from thermogate.backends.worker.memory import release_freed_memory
 from thermogate.contracts.chat import ChatImage
 from thermogate.contracts.errors import HeldError, InvalidInputError
 from thermogate.contracts.plugins import ProviderOffer
+from thermogate.contracts.rasters import Raster
 from thermogate.contracts.reasons import GateReason, HoldCode
 from thermogate.contracts.vision import ImageInput
 from thermogate.device.device import Device
 from thermogate.device.wording import describe_shortage
 from thermogate.jobs.chat import useful_edge
-from thermogate.media.images import DecodedPhoto, Photo, open_photo, read_file
-from thermogate.task import Limits
+from thermogate.jobs.functions import as_chat_image, limits_for_function
+from thermogate.media.images import DecodedPhoto, Photo, as_input, open_photo, read_file
+from thermogate.task import Task
 
 # Below this, decoding fits within the reserve that a sensor keeps back.
 _CHECK_DECODE_FROM_BYTES = 32 * 2**20
@@ -28,9 +30,10 @@ class Pictures:
     Its methods raise `InvalidInputError`, or `HeldError` if there is too little memory.
     """
 
-    def __init__(self, device: Device, limits: Limits) -> None:
+    def __init__(self, device: Device, task: Task) -> None:
         self._device = device
-        self._limits = limits
+        self._limits = task.limits
+        self._function_limits = limits_for_function(task)
         self._last_sizes: dict[str, tuple[int, int]] = {}
         """By digest. Nothing else of an image is kept."""
         self._held_bytes = 0
@@ -41,6 +44,9 @@ class Pictures:
         """Each with its size and digest. One that was seen last time keeps its file as source."""
         self.note = None
         self._held_bytes = 0
+        if offer.is_function:
+            self._last_sizes = {}
+            return [self._open_for_function(image) for image in images]
         opened = []
         for number, image in enumerate(images, start=1):
             try:
@@ -55,6 +61,8 @@ class Pictures:
         self, images: Sequence[ChatImage], offer: ProviderOffer, cached: int
     ) -> list[ChatImage]:
         """Opened images with their pixels, except for the first `cached`."""
+        if offer.is_function:
+            return list(images)
         loaded = [replace(image, source=None) for image in images[:cached]]
         for image in images[cached:]:
             loaded.append(self._open(image, offer, len(images), is_first=False))
@@ -76,17 +84,26 @@ class Pictures:
             photo = open_photo(data, replace(self._limits, max_edge=edge))
         self.note = self.note or photo.note
         if not isinstance(data, bytes):
-            return ChatImage(self._decode(photo), image.detail)
+            return ChatImage(as_input(self._decode(photo)), image.detail)
         digest = image.digest
         if is_first or not isinstance(image.source, bytes):  # A file may have changed since.
             digest = f"{hashlib.sha256(data).hexdigest()}-{edge}"
         if is_first and digest in self._last_sizes:
             return ChatImage(image.source, image.detail, *self._last_sizes[digest], digest)
         del data
-        pixels = self._decode(photo)
+        pixels = as_input(self._decode(photo))
         return ChatImage(pixels, image.detail, pixels.width, pixels.height, digest)
 
-    def _decode(self, photo: Photo | DecodedPhoto) -> ImageInput:
+    def _open_for_function(self, image: ChatImage) -> ChatImage:
+        source = image.source.data if isinstance(image.source, ImageInput) else image.source
+        photo = open_photo(source or b"", self._function_limits)
+        raster = self._decode(photo)
+        self.note = photo.note
+        if photo.footprint.size != photo.full_size:
+            self.note = f"the image was shrunk to {raster.width}x{raster.height} (limits.max_edge)"
+        return as_chat_image(raster)
+
+    def _decode(self, photo: Photo | DecodedPhoto) -> Raster:
         needed = photo.footprint.decode_bytes
         is_large = self._held_bytes + needed >= _CHECK_DECODE_FROM_BYTES
         if is_large:
@@ -94,8 +111,8 @@ class Pictures:
             if reading.available_bytes is not None and reading.available_bytes < needed:
                 shortage = describe_shortage(reading, {"decoding this image": needed})
                 raise HeldError(GateReason.RESOURCES, shortage, HoldCode.MEMORY)
-        pixels = photo.decode()
-        self._held_bytes += len(pixels.data)
+        pixels = photo.decode_raster()
+        self._held_bytes += len(pixels.ppm)
         if is_large:
             release_freed_memory()  # Or the gate would count it against the mode.
         return pixels

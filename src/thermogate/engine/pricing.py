@@ -61,6 +61,8 @@ def fit_to_room(mode: Mode, size: CallSize, room: Room) -> tuple[CallSize, str |
         return room.times.expected_ms(mode, size) <= allowed_ms
 
     subject = f"its {size.tiles:,} tiles and {size.input_tokens:,} input tokens"
+    if size.is_pixels_only:
+        subject = f"its {size.pixel_bytes // 3:,} pixels"
     if not has_time(least, waited_ms=0):
         raise RequestRefusedError(
             f"{subject} would take about {room.times.expected_ms(mode, least):,.0f} ms on "

@@ -1,6 +1,6 @@
 """What the engine gives back for each input."""
 
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 from msgspec import Struct
 
@@ -16,7 +16,7 @@ class Result(Struct, frozen=True, kw_only=True):
     """A released text, or the reason why there is none. Its `repr` shows no content."""
 
     input: str | None = None
-    """The path as it was given; `None` for bytes."""
+    """The path as it was given; `None` for an image in memory."""
     page: int | None = None
     """Of a PDF or of a TIFF with several, counted from 1."""
     time_ms: int | None = None
@@ -28,6 +28,8 @@ class Result(Struct, frozen=True, kw_only=True):
     """The mode that ran, if one did."""
     text: str | None = None
     """Only when `reason` is `ready`. A draft for a person to review."""
+    value: Any = None
+    """What a function returned, or the answer to a schema. `text` is then its JSON."""
     fields: dict[str, str | None] | None = None
     """Each field that was asked for. It is `None` unless there is evidence for its value."""
     detail: str | None = None

@@ -1,12 +1,8 @@
 """Answering messages, usually about images."""
 
-import contextlib
 import functools
-import hashlib
 import math
-import re
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from thermogate.contracts.calls import Request
@@ -18,15 +14,17 @@ from thermogate.contracts.chat import (
     Message,
     RequestSize,
 )
-from thermogate.contracts.errors import ConfigurationError, InvalidInputError, RequestRefusedError
+from thermogate.contracts.errors import ConfigurationError, RequestRefusedError
 from thermogate.contracts.modes import Modality, ModalityProfile
 from thermogate.contracts.plugins import ProviderOffer
 from thermogate.contracts.reasons import RefusalCode
 from thermogate.contracts.sizes import CallSize
 from thermogate.contracts.vision import MAX_TEXT_BYTES, Prompt, TextRequest, VLMRequest, VLMResult
+from thermogate.jobs import functions
+from thermogate.jobs.checks import check_file, contains_all, describe_checks
 from thermogate.jobs.job import Job, Measure, Sample
-from thermogate.media.images import encode, read_file, read_image
-from thermogate.task import MAX_CHECKS, Limits, Task
+from thermogate.media.images import encode, read_image
+from thermogate.task import Limits, Task
 
 ORDINARY_TOKENS = 64
 """An ordinary request is one image and a short question, with an answer of this length."""
@@ -51,11 +49,21 @@ class Chat(Job[VLMResult]):
     def warm_up(self) -> Request:
         return VLMRequest(_draw(_STRIP).pixels, Prompt("Describe this.", 1))
 
+    def warm_up_for(self, task: Task, offer: ProviderOffer) -> Sample:
+        if offer.is_function:
+            return lambda: self.as_sent(functions.ask_about_sample(task, 0), offer, task)
+        return self.warm_up
+
     def samples(self, task: Task, offer: ProviderOffer) -> list[Sample]:
+        if offer.is_function:
+            return functions.ordinary_samples(task)
         edge = task.limits.max_edge
-        return [_sample(task, _USUAL_PROMPT, ORDINARY_TOKENS, (edge, edge))] * 2
+        size = (edge, edge) if offer.takes_images else None
+        return [_sample(task, _USUAL_PROMPT, ORDINARY_TOKENS, size)] * 2
 
     def sizing_samples(self, task: Task, offer: ProviderOffer) -> list[Sample]:
+        if offer.is_function:
+            return functions.sizing_samples(task)
         edge = task.limits.max_edge
         longest = _LONGEST_SAMPLE_BYTES
         if not offer.takes:  # It has no way to refuse a text that is too long for it.
@@ -63,6 +71,9 @@ class Chat(Job[VLMResult]):
         detail: Detail = "high" if ChatFeature.DETAIL in offer.takes else "auto"
         least_image = None if offer.takes_text else _STRIP
         text = _DENSE_TEXT * longest
+        if not offer.takes_images:
+            caps = [(longest // 10 + 1, 8), (longest // 4 + 1, 8), (longest, 32)]
+            return [_sample(task, text[:length], cap, None) for length, cap in caps]
         return [
             _sample(task, _USUAL_PROMPT, 8, _STRIP),
             _sample(task, text[: longest // 10 + 1], 8, least_image),
@@ -74,33 +85,27 @@ class Chat(Job[VLMResult]):
 
     def longest_sample(self, task: Task, offer: ProviderOffer) -> Sample | None:
         limit = task.limits.max_output_tokens
-        if offer.takes or limit < ORDINARY_TOKENS:
+        if offer.takes or offer.is_function or limit < ORDINARY_TOKENS:
             return None
-        asked = Message("user", [_draw(_STRIP), _USUAL_PROMPT[: task.limits.max_prompt_bytes]])
+        images = [_draw(_STRIP)] if offer.takes_images else []
+        asked = Message("user", [*images, _USUAL_PROMPT[: task.limits.max_prompt_bytes]])
         return lambda: ChatRequest([asked], max(limit, Limits().max_output_tokens))
 
-    def checks(self, task: Task) -> Iterator[tuple[Request, Callable[[VLMResult], bool]]]:
-        tokens = task.limits_as_digested()["max_output_tokens"]
+    def checks(
+        self, task: Task, offer: ProviderOffer
+    ) -> Iterator[tuple[Request, Callable[[VLMResult], bool]]]:
         for index, check in enumerate(task.checks):
-            with _check_file(task, index) as file:
-                image = ChatImage(read_image(file, task.limits), task.detail)
-            asked = Message("user", [image, task.prompt_for(check.prompt).text])
-            yield ChatRequest([asked], tokens), functools.partial(_contains_all, check.expect)
+            yield _ask_check(task, index, offer), functools.partial(contains_all, check.expect)
 
     def describe_checks(self, task: Task) -> list[object]:
-        described: list[object] = []
-        for index, check in enumerate(task.checks):
-            with _check_file(task, index) as file:
-                content = hashlib.sha256(read_file(file, task.limits.max_file_bytes)).digest()
-                pixels = _digest_pixels(file, content, task.limits)
-            detail = () if task.detail == "auto" else (task.detail,)
-            described.append((pixels, check.expect, check.prompt, *detail))
-        return described
+        return describe_checks(task)
 
     def image_size(self, request: Any) -> tuple[int, int] | None:
         return next(((image.width, image.height) for image in request.images), None)
 
     def size_of(self, request: Any, offer: ProviderOffer, measure: Measure) -> CallSize:
+        if offer.is_function:
+            return functions.size_of_call(request.images)
         size = measure(request.without_pixels()) if offer.takes else None
         if size is None:
             size = RequestSize(
@@ -122,6 +127,8 @@ class Chat(Job[VLMResult]):
         )
 
     def as_sent(self, request: Any, offer: ProviderOffer, task: Task) -> Request:
+        if offer.is_function:
+            return functions.as_function_request(request, task)
         if offer.takes:
             return request  # type: ignore[no-any-return]
         messages = sorted(request.messages, key=lambda message: message.role != "system")
@@ -136,8 +143,10 @@ class Chat(Job[VLMResult]):
 
 def check_features(request: ChatRequest, offer: ProviderOffer, name: str) -> None:
     """Raises `RequestRefusedError` with all that this mode can't do of the request."""
-    lacking = request.features - set(offer.takes or _DONE_FOR_PLAIN_PROVIDERS)
-    names = sorted(map(str, lacking))
+    taken = functions.FEATURES if offer.is_function else offer.takes or _DONE_FOR_PLAIN_PROVIDERS
+    names = sorted(map(str, request.features.difference(taken)))
+    if request.images and not offer.takes_images:
+        names.append("images, as it is a text model")
     if not request.images and not offer.takes_text:
         names.append("a request with no image")
     if names:
@@ -175,6 +184,21 @@ def within_context(size: CallSize) -> CallSize:
     return size.with_cap(size.context_tokens - size.input_tokens)
 
 
+def _ask_check(task: Task, index: int, offer: ProviderOffer) -> ChatRequest:
+    if offer.is_function:
+        return functions.ask_about_sample(task, index)
+    check, images = task.checks[index], []
+    if check.image and not offer.takes_images:
+        raise ConfigurationError(
+            f"checks[{index}].image must be left out: {offer.name} is a text model ({task.source})"
+        )
+    if check.image or not offer.takes_text:
+        with check_file(task, index) as file:
+            images = [ChatImage(read_image(file, task.limits), task.detail)]
+    asked = Message("user", [*images, task.prompt_for(check.prompt).text])
+    return ChatRequest([asked], task.limits_as_digested()["max_output_tokens"])
+
+
 def _sample(
     task: Task, text: str, tokens: int, size: tuple[int, int] | None, detail: Detail = "auto"
 ) -> Sample:
@@ -191,25 +215,3 @@ def _draw(size: tuple[int, int], detail: Detail = "auto") -> ChatImage:
     from thermogate.media.samples import draw_sample
 
     return ChatImage(encode(draw_sample(size=size)), detail)
-
-
-def _contains_all(phrases: Sequence[str], answer: VLMResult) -> bool:
-    """Whole words only, so that "red" is not found in "coloured"."""
-    text = answer.text.casefold()
-    return all(re.search(rf"(?<!\w){re.escape(each.casefold())}(?!\w)", text) for each in phrases)
-
-
-@functools.lru_cache(MAX_CHECKS)
-def _digest_pixels(file: Path, _content: bytes, limits: Limits) -> bytes:
-    """Every mode's record needs this, so a file is decoded again only if its content changes."""
-    return hashlib.sha256(read_image(file, limits).data).digest()
-
-
-@contextlib.contextmanager
-def _check_file(task: Task, index: int) -> Iterator[Path]:
-    try:
-        yield task.options().path(task.checks[index].image)
-    except InvalidInputError as error:
-        raise ConfigurationError(
-            f"checks[{index}].image must be a usable image, but {error} ({task.source})"
-        ) from None

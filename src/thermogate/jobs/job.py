@@ -42,6 +42,10 @@ class Job(ABC, Generic[Answer]):
     def warm_up(self) -> Request:
         """The least work that still touches all of a model."""
 
+    def warm_up_for(self, task: Task, offer: ProviderOffer) -> Sample:
+        """The first request that this offer's provider gets once it is loaded."""
+        return self.warm_up
+
     @abstractmethod
     def samples(self, task: Task, offer: ProviderOffer) -> list[Sample]:
         """The requests that qualification measures, and that a mode must have room for."""
@@ -66,7 +70,9 @@ class Job(ABC, Generic[Answer]):
         """Where a task file names this job's mode, for error messages."""
         return f"modes[{index}]"
 
-    def checks(self, task: Task) -> Iterator[tuple[Request, Callable[[Answer], bool]]]:
+    def checks(
+        self, task: Task, offer: ProviderOffer
+    ) -> Iterator[tuple[Request, Callable[[Answer], bool]]]:
         """The task's own samples, each with the test that its answer must pass."""
         return iter(())
 

@@ -68,6 +68,7 @@ class Photo:
         with _refusing_damage(limits):
             self._image = image = _open(data)
             _check_pixels(image.size, limits)
+            self.full_size = image.size
             self.note = _check_single_picture(image)
             self._lacks_end = jpeg.lacks_end(data)
             copies = 3 if self._lacks_end else 1  # It is decoded twice, and the two compared.
@@ -79,14 +80,17 @@ class Photo:
         self.footprint = footprint_of(image.size, limits, per_pixel, held_bytes)
 
     def decode(self) -> ImageInput:
-        """The pixels, upright and no longer than `max_edge` a side, as a binary PPM."""
+        return as_input(self.decode_raster())
+
+    def decode_raster(self) -> Raster:
+        """The pixels, upright and no longer than `max_edge` a side."""
         data, size, self._data = self._data, self._image.size, b""
         header = ppm_header(size)
         is_ready = data.startswith(header) and len(data) == len(header) + 3 * size[0] * size[1]
         if is_ready and max(size) <= self._limits.max_edge:  # As a camera's raw frame may be.
-            return ImageInput(data, _PPM, *size)
+            return Raster(data, *size)
         with _refusing_damage(self._limits), contextlib.closing(self._image) as opened:
-            return encode(_prepare(self._load(data), opened, self._limits))
+            return to_raster(_prepare(self._load(data), opened, self._limits))
 
     def _load(self, data: bytes) -> Image.Image:
         """8-bit pixels, perhaps already reduced."""
@@ -109,21 +113,24 @@ class DecodedPhoto:
     def __init__(self, source: Raster | Image.Image, limits: Limits) -> None:
         self._source = source
         self._limits = limits
-        size = source.width, source.height
+        self.full_size = size = source.width, source.height
         if 0 in size:
             raise InvalidInputError("the image has no pixels")
         is_rgb = isinstance(source, Raster) or source.mode == "RGB"
         self.footprint = footprint_of(size, limits, 4 if is_rgb else _CONVERSION_BYTES)
 
     def decode(self) -> ImageInput:
+        return as_input(self.decode_raster())
+
+    def decode_raster(self) -> Raster:
         image = self._source
         if isinstance(image, Raster):
             size = image.width, image.height
             if size == self.footprint.size:
-                return ImageInput(image.ppm, _PPM, *size)
+                return image
             image = Image.frombytes("RGB", size, image.rows)
         with _refusing_damage(self._limits):
-            return encode(_prepare(to_8_bit(image), image, self._limits))
+            return to_raster(_prepare(to_8_bit(image), image, self._limits))
 
 
 def open_photo(source: ImageSource, limits: Limits) -> Photo | DecodedPhoto:
@@ -169,8 +176,17 @@ def read_image(source: ImageSource, limits: Limits | None = None) -> ImageInput:
 
 
 def encode(image: Image.Image) -> ImageInput:
-    """RGB pixels behind a short header: free to decode, and Pillow opens it like any file."""
-    return ImageInput(ppm_header(image.size) + image.tobytes(), _PPM, *image.size)
+    return as_input(to_raster(image))
+
+
+def to_raster(image: Image.Image) -> Raster:
+    """The image must be RGB."""
+    return Raster(ppm_header(image.size) + image.tobytes(), *image.size)
+
+
+def as_input(raster: Raster) -> ImageInput:
+    """As a binary PPM: free to decode, and Pillow opens it like any file."""
+    return ImageInput(raster.ppm, _PPM, raster.width, raster.height)
 
 
 def _fitted_size(size: tuple[int, int], max_edge: int) -> tuple[int, int]:

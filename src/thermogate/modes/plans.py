@@ -21,6 +21,7 @@ from thermogate.contracts.settings import read_settings, read_toml
 from thermogate.contracts.sizes import VLM_TIER_MOBILE_V1, CallSize, DeviceTier, PreprocessingPlan
 from thermogate.jobs import CHAT
 from thermogate.jobs.chat import count_tiles, useful_edge, within_context
+from thermogate.jobs.functions import size_of_call
 from thermogate.media.images import Footprint
 from thermogate.modes.mode import Mode
 from thermogate.modes.records import Record
@@ -38,7 +39,11 @@ class Subject(Struct, frozen=True):
     """What a plan is for: a request, whose images are known by their headers alone."""
 
     footprints: Sequence[Footprint]
+    function_footprints: Sequence[Footprint]
+    """The same images as a function gets them, which is at full size by default."""
     request: ChatRequest
+    has_named_images: bool = True
+    """Otherwise the image only stands for the largest, and a text model is planned with none."""
 
 
 class ModePlan(Struct, frozen=True):
@@ -84,15 +89,18 @@ class MeasuredMode:
 
     def plan(self, subject: Subject, tiers: Sequence[DeviceTier]) -> ModePlan:
         """Raises `RequestRefusedError` if the request is beyond the model's context."""
-        record, images = self._record, self._as_sent(subject)
+        record = self._record
+        footprints = self._footprints(subject)
+        images = [self._as_sent(footprint, len(footprints)) for footprint in footprints]
         tiles = sum(count_tiles(self._offer, image) for image in images)
         pixel_bytes = sum(3 * image.width * image.height for image in images)
-        geometry = self._offer.geometry(images[0].width, images[0].height)
-        if total_tiles(geometry) != tiles:  # Side by side, as several images fit no grid.
-            geometry = PreprocessingPlan(tiles * geometry.stride, geometry.stride, geometry.stride)
+        geometry = self._geometry(images, tiles)
         size = None
         if record.ordinary_size:
-            size = self._estimate_size(subject.request, tiles, pixel_bytes)
+            if self._offer.is_function:
+                size = size_of_call(images)
+            else:
+                size = self._estimate_size(subject.request, tiles, pixel_bytes)
             peaks = [(geometry, record.cost.planned_bytes(size))]
         else:
             peaks = [
@@ -106,8 +114,9 @@ class MeasuredMode:
         # The engine holds the pixels during a call. It decodes between calls, when the worker is
         # at rest, so decoding counts only by as much as it outgrows a call.
         at_rest = with_margin(record.resident_bytes)
-        decode_bytes = max(footprint.decode_bytes for footprint in subject.footprints)
-        other_images_bytes = pixel_bytes - min(3 * image.width * image.height for image in images)
+        decode_bytes = max((footprint.decode_bytes for footprint in footprints), default=0)
+        smallest_bytes = min((3 * image.width * image.height for image in images), default=0)
+        other_images_bytes = pixel_bytes - smallest_bytes
         image_bytes = max(pixel_bytes, at_rest + other_images_bytes + decode_bytes - worker_bytes)
         engine_bytes = self._engine_bytes + image_bytes
         overhead = policy.runtime_overhead_bytes + engine_bytes
@@ -115,13 +124,35 @@ class MeasuredMode:
         predicted_ms = round(record.cost.ms(size), 1) if size else None
         return ModePlan(plan_vlm_execution(policy, geometry), engine_bytes, size, predicted_ms)
 
-    def _as_sent(self, subject: Subject) -> list[ChatImage]:
-        images, detail = [], self._task.detail
-        for footprint in subject.footprints:
-            edge = useful_edge(footprint.size, detail, self._offer, len(subject.footprints))
-            width, height = (-(-side * edge // max(footprint.size)) for side in footprint.size)
-            images.append(ChatImage(None, detail, width, height, "unread"))
-        return images
+    def _footprints(self, subject: Subject) -> Sequence[Footprint]:
+        if not self._offer.takes_images:
+            if subject.has_named_images:
+                raise RequestRefusedError("it is a text model, and takes no image")
+            return []
+        if not self._offer.is_function:
+            return subject.footprints
+        if len(subject.footprints) > 1:
+            raise RequestRefusedError("it is a function, and takes one image at a time")
+        return subject.function_footprints
+
+    def _as_sent(self, footprint: Footprint, count: int) -> ChatImage:
+        detail = self._task.detail
+        if self._offer.is_function:
+            return ChatImage(None, detail, *footprint.size, "unread")
+        edge = useful_edge(footprint.size, detail, self._offer, count)
+        width, height = (-(-side * edge // max(footprint.size)) for side in footprint.size)
+        if detail == "auto" and self._offer.adapts_detail:  # It may be a document.
+            detail = "high"
+        return ChatImage(None, detail, width, height, "unread")
+
+    def _geometry(self, images: Sequence[ChatImage], tiles: int) -> PreprocessingPlan:
+        if not images:
+            return PreprocessingPlan(1, 1, 1)
+        first = self._offer.geometry(images[0].width, images[0].height)
+        if total_tiles(first) == tiles:
+            return first
+        # Side by side, as several images fit no grid.
+        return PreprocessingPlan(tiles * first.stride, first.stride, first.stride)
 
     def _estimate_size(self, request: ChatRequest, tiles: int, pixel_bytes: int) -> CallSize:
         """The engine asks the loaded model. A plan has only the record and the offer to go by."""
@@ -148,8 +179,12 @@ class _Recorded(ProviderOffer):
 
     def __init__(self, record: Record) -> None:
         self._record = record
+        self.takes_images = any(call.geometry for call in record.calls)
+        self.is_function = record.ordinary_size is not None and record.ordinary_size.is_pixels_only
 
     def geometry(self, width: int, height: int) -> PreprocessingPlan:
+        if self.is_function:
+            return super().geometry(width, height)
         calls = [call for call in self._record.calls if call.is_ordinary]
         return max((call.geometry for call in calls if call.geometry), key=total_tiles)
 
@@ -190,10 +225,10 @@ def exported_modes(task: Task, file: Path) -> list[MeasuredMode]:
     modes = [
         MeasuredMode(record.mode, task, record, Origin.of(record, export.tier, on_this_host=False))
         for record in (entry.record for entry in export.entries)
-        if any(call.geometry for call in record.calls)
+        if record.ordinary_size or any(call.geometry for call in record.calls)
     ]
     if not modes:
-        raise ConfigurationError(f"--records must hold a record of an image mode ({file})")
+        raise ConfigurationError(f"--records must hold a record of an image or text mode ({file})")
     return modes
 
 

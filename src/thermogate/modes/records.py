@@ -37,7 +37,7 @@ class Binding(Struct, frozen=True):
 _CHANGES = {
     "hardware": "the hardware has changed, or its CPU quota",
     "runtime": "the runtime's version has changed",
-    "model_digest": "the weights have changed",
+    "model_digest": "the weights have changed, or a function's source",
     "preprocessing_digest": "the preprocessing has changed",
     "task_digest": "the task's limits, options or checks have changed",
 }
@@ -139,8 +139,10 @@ class Record(Struct, frozen=True, kw_only=True, dict=True):
         return max(0, with_margin(self._call_peak_bytes) - self.resident_bytes)
 
     def covers(self, size: CallSize) -> bool:
-        """Whether as many tiles, and as much text, have been measured."""
+        """Whether as many tiles and as much text, or a function's pixels, have been measured."""
         sizes = [call.size for call in self.calls if call.size]
+        if size.is_pixels_only:
+            return any(size.pixel_bytes <= each.pixel_bytes for each in sizes)
         has_tiles = any(size.tiles <= each.tiles for each in sizes)
         return has_tiles and any(size.input_tokens <= each.input_tokens for each in sizes)
 

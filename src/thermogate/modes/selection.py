@@ -160,8 +160,10 @@ class Selector:
 
 def _offered(job: Job, task: Task, plugin: Plugin, entry: ModeEntry, key: str = "") -> list[Mode]:
     """By rank and, among equal ranks, in the plugin's own order."""
-    options = task.options(entry.options, key)
+    options = task.mode_options(entry, key)
     offers = sorted(plugin.offers(model=entry.model, options=options), key=lambda each: each.rank)
+    if entry.weights and not all(offer.is_function for offer in offers):
+        raise options.error("weights must be left out: it is only for the python provider")
     return [Mode(job, task, plugin, offer, entry, options) for offer in offers]
 
 

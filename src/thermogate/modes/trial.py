@@ -20,6 +20,7 @@ from thermogate.contracts.vision import MAX_OUTPUT_TOKENS
 from thermogate.device.device import Device
 from thermogate.device.hardware import count_cores, cpu_quota
 from thermogate.device.wording import describe_heat, describe_shortage
+from thermogate.jobs.functions import describe_too_much
 from thermogate.jobs.job import Sample
 from thermogate.modes.mode import Mode
 from thermogate.modes.records import Record
@@ -29,6 +30,8 @@ from thermogate.task import LATENCY_FACTOR
 # A device is as warm as it will get once this long passes without it gaining a degree.
 _SETTLED_S = 10
 _SPARE_S = 0.5
+# After a sample this slow, a function is given no larger one.
+_SLOW_SIZING_MS = 3000
 
 
 class WaitOverError(HeldError):
@@ -71,7 +74,8 @@ class Trial:
         backend = self._mode.start_backend(self._device, background=True)
         try:
             terms = Terms(self._task.patience.max_load_s, self._mode.pace)
-            loaded = backend.load(self._mode.job.warm_up, terms)
+            warm_up = self._mode.job.warm_up_for(self._task, self._mode.offer)
+            loaded = backend.load(warm_up, terms)
             failure = self._find_failure(backend)
             most_tokens = MAX_OUTPUT_TOKENS if failure else self._find_highest_cap(backend)
         except RequestRefusedError as refusal:
@@ -108,7 +112,7 @@ class Trial:
             for sample in samples:
                 self._count_step()
                 reading = self._rehearse(backend, sample())
-            for index, (request, passes) in enumerate(job.checks(self._task)):
+            for index, (request, passes) in enumerate(job.checks(self._task, offer)):
                 self._count_step()
                 reply, reading = self._call(backend, request, self._cap_ms)
                 backend.drop_cache()
@@ -125,6 +129,7 @@ class Trial:
 
     def _measure_growth(self, backend: Backend[Any], samples: list[Sample]) -> None:
         """A sample that is too large for the model or the host is no fault of the mode's."""
+        is_function = self._mode.offer.is_function
         for sample in samples:
             self._count_step()
             try:
@@ -132,8 +137,11 @@ class Trial:
             except RequestRefusedError:
                 continue
             except BackendEnded as ended:
-                if ended.code is not HoldCode.MEMORY:
-                    raise
+                # A function may be made for one size of image, and fail on any other.
+                if ended.code is HoldCode.MEMORY or (is_function and ended.costs_mode):
+                    return
+                raise
+            if is_function and self._calls[-1].latency_ms > _SLOW_SIZING_MS:
                 return
 
     def _find_highest_cap(self, backend: Backend[Any]) -> int:
@@ -192,6 +200,9 @@ class Trial:
                 self._require_memory(size)
         cap_ms = self._cap_ms if is_ordinary else None
         reply, reading = self._call(backend, request, cap_ms, rehearsal=True)
+        answer: Any = reply.answer
+        if is_ordinary and self._mode.offer.is_function and answer.finish_reason == "length":
+            raise HeldError(GateReason.PROVIDER, describe_too_much(self._task))
         image = job.image_size(request)
         geometry = self._mode.geometry(image) if image else None
         call = Measurement(geometry, round(reply.running_s * 1000, 1), reply.peak_bytes)

@@ -1,5 +1,7 @@
 """A mode's time and memory for a call of any size, fitted to a few short ones."""
 
+import bisect
+import itertools
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -13,6 +15,8 @@ Bytes = Annotated[int, Meta(ge=0, le=2**60)]
 Ms = Annotated[float, Meta(ge=0, le=1e12)]
 
 _RESOLUTION_MS = 20
+# A worker holds the three bytes of each pixel that it was sent, and Pillow's four.
+_LEAST_BYTES_PER_PIXEL_BYTE = 7 / 3
 
 
 class Measurement(Struct, frozen=True, omit_defaults=True):
@@ -40,7 +44,11 @@ class Cost:
         sized = [(call.size, call) for call in calls if call.size]
         self._weights = fit_terms(_time_rows(sized), _RESOLUTION_MS)
         self.tokens_per_tile = _count_tokens_per_tile([size for size, _ in sized])
-        self._memory = _Memory(sized, tiles_are_tokens=self.tokens_per_tile > 0)
+        self._memory: _Memory | _MemoryByPixels
+        if all(size.is_pixels_only for size, _ in sized):
+            self._memory = _MemoryByPixels(sized)
+        else:
+            self._memory = _Memory(sized, tiles_are_tokens=self.tokens_per_tile > 0)
 
     def ms(self, size: CallSize, output_tokens: int | None = None) -> float:
         """On an idle host, for an answer of this length or else one that reaches its cap."""
@@ -92,6 +100,31 @@ def _time_rows(calls: _Sized) -> list[Row]:
             rows.append((reading + [0] * len(writing), reading_ms))
             rows.append(([0.0] * len(reading) + writing, call.idle_ms - reading_ms))
     return rows
+
+
+class _MemoryByPixels:
+    """A function's peak: the line through those measured, which never falls as images grow."""
+
+    def __init__(self, calls: _Sized) -> None:
+        points = sorted((size.pixel_bytes, call.peak_bytes) for size, call in calls)
+        highest = dict(points)
+        self._sizes = list(highest)
+        self._peaks = list(itertools.accumulate(highest.values(), max))
+        # From a size well below the largest, as two that are close differ mostly by noise.
+        half = max(0, bisect.bisect_right(self._sizes, self._sizes[-1] // 2) - 1)
+        self._slope_beyond = max(self._slope(half, -1), _LEAST_BYTES_PER_PIXEL_BYTE)
+
+    def peak_bytes(self, size: CallSize) -> int:
+        above = bisect.bisect_left(self._sizes, size.pixel_bytes)
+        if above == 0:
+            return self._peaks[0]
+        below = above - 1
+        slope = self._slope(below, above) if above < len(self._sizes) else self._slope_beyond
+        return round(self._peaks[below] + slope * (size.pixel_bytes - self._sizes[below]))
+
+    def _slope(self, low: int, high: int) -> float:
+        rise = self._peaks[high] - self._peaks[low]
+        return rise / max(1, self._sizes[high] - self._sizes[low])
 
 
 class _Point(Struct, frozen=True):
