@@ -1,44 +1,60 @@
-"""Tables for people. Not rich's, whose import alone would make `status` a quarter slower."""
+"""Text tables for the terminal.
 
-import operator
+A table that fits is padded here, using rich's character widths. rich's own `Table` takes tens of
+milliseconds to import, so it is loaded only when cells must wrap to fit the terminal.
+"""
+
 import shutil
 import sys
-import textwrap
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
 
 import click
+from rich.cells import cell_len
 
 from thermogate.contracts.printing import printable
 
 _GAP = "   "
-_NARROWEST = 12
 
 
 def format_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A heading that starts with `>` aligns its column to the right."""
-    aligners = [str.rjust if name.startswith(">") else str.ljust for name in headings]
-    names = [name.removeprefix(">") for name in headings]
+    """Lay out a table. A heading that starts with `>` aligns its column to the right."""
+    align_right = [heading.startswith(">") for heading in headings]
+    names = [heading.removeprefix(">") for heading in headings]
     table = [[printable(cell) for cell in row] for row in (names, *rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    if sys.stdout.isatty():  # Into a pipe or a file, a row is never folded.
-        room = shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1)
-        while sum(widths) > room and max(widths) > _NARROWEST:
-            widths[widths.index(max(widths))] -= 1
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    total_width = sum(widths) + len(_GAP) * (len(widths) - 1)
 
-    def fold(row: list[str]) -> str:
-        cells = [
-            textwrap.wrap(cell, width) if len(cell) > width else [cell]
-            for cell, width in zip(row, widths, strict=True)
-        ]
-        return "\n".join(
-            _GAP.join(map(operator.call, aligners, line, widths)).rstrip()
-            for line in zip_longest(*cells, fillvalue="")
-        )
+    # Rows are never wrapped in a pipe or a file, so that grep sees each one whole.
+    terminal_width = shutil.get_terminal_size().columns
+    if sys.stdout.isatty() and total_width > terminal_width:
+        return _format_wrapped(table, align_right, terminal_width)
 
-    rule = "-" * (sum(widths) + len(_GAP) * (len(widths) - 1))
-    return "\n".join([click.style(fold(table[0]), bold=True), rule, *map(fold, table[1:])])
+    header, *body = (_GAP.join(map(_pad, row, widths, align_right)).rstrip() for row in table)
+    return "\n".join([click.style(header, bold=True), "-" * total_width, *body])
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     click.echo(format_table(headings, rows))
+
+
+def _pad(cell: str, width: int, align_right: bool) -> str:
+    padding = " " * (width - cell_len(cell))
+    return padding + cell if align_right else cell + padding
+
+
+def _format_wrapped(table: list[list[str]], align_right: list[bool], width: int) -> str:
+    from rich.box import SIMPLE_HEAD
+    from rich.console import Console
+    from rich.table import Table
+
+    names, *rows = table
+    layout = Table(box=SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name, is_right in zip(names, align_right, strict=True):
+        layout.add_column(name, justify="right" if is_right else "left", overflow="fold")
+    for row in rows:
+        layout.add_row(*row)
+    # Cells hold users' text, which must not be read as markup or emoji codes.
+    console = Console(width=width, markup=False, emoji=False, highlight=False)
+    with console.capture() as capture:
+        console.print(layout)
+    return capture.get().removesuffix("\n")
