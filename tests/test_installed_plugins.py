@@ -51,7 +51,7 @@ def test_bad_distributions_are_named_with_their_fix_and_stop_nothing_else(bench)
     why = {line["plugin"]: line["why"] for line in lines(box.run("thermogate plugins --json"))}
     for plugin, words in {
         "crashes": ("thermogate-crashes 0.1.0", "no_such_runtime", "uninstall"),
-        "misspelt": ("thermogate-misspelt 0.1.0", "thermogate_providers", "Spell"),
+        "misspelt": ("thermogate-misspelt 0.1.0", "thermogate_providers", "Rename its hook"),
         "future": ("thermogate-future 0.1.0", "thermogate.v2.providers", "for API v1"),
         "same": ("thermogate-one 0.1.0", "thermogate-two 0.1.0", "rename"),
     }.items():

@@ -1,4 +1,4 @@
-"""Simulated boards. One heats while it works, cools while it rests, and throttles when hot."""
+"""Simulated boards, which heat up while working, cool down while idle, and throttle when hot."""
 
 import math
 import random
@@ -18,7 +18,7 @@ _BUILT_IN = Path(__file__).with_name("boards.toml")
 
 
 class Board(Struct, frozen=True, forbid_unknown_fields=True):
-    """A device's constants."""
+    """The thermal constants of a simulated board. docs/sustained.md describes the model."""
 
     idle_c: _Celsius
     slow_rise_c: _Rise
@@ -32,9 +32,9 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True):
     room_c_per_hour: Annotated[float, Meta(ge=-100, le=100)] = 0
     """How fast the room warms up."""
     power_exponent: Annotated[float, Meta(ge=1, le=5)] = 1
-    """Power above idle goes as the speed to this."""
+    """Power above idle is proportional to speed ** this."""
     min_speed: Annotated[float, Meta(ge=0.05, le=1)] = 0.25
-    """The lowest clock that can be asked for, as a share of the highest."""
+    """The lowest clock speed that can be set, as a fraction of the highest."""
 
     def __post_init__(self) -> None:
         if self.full_throttle_c <= self.limit_c:
@@ -42,7 +42,7 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def load_boards(file: Path | None = None) -> dict[str, Board]:
-    """The boards of a TOML file, a table for each; without one, the built-in boards."""
+    """Load boards from a TOML file with one table per board. The default is the built-in file."""
     file = file or _BUILT_IN
     return {
         name: Options(table, key=name, source=str(file)).read(Board)
@@ -60,7 +60,7 @@ def find_board(name: str, file: Path | None = None) -> Board:
 
 
 class SimulatedDevice:
-    """A board on a clock of its own, which moves only when the device rests or works."""
+    """A running simulated board. Its clock advances only when `rest` or `work` is called."""
 
     def __init__(self, board: Board, seed: int = 0) -> None:
         self.board = board
@@ -70,7 +70,8 @@ class SimulatedDevice:
         """The work done so far, as the time that it would take at full speed."""
         self.peak_c = board.idle_c
         self.clock_cap = 1.0
-        self._slow_c = self._fast_c = 0.0
+        self._slow_c = 0.0
+        self._fast_c = 0.0
         self._noise = random.Random(seed)
 
     @property
@@ -80,19 +81,20 @@ class SimulatedDevice:
 
     @property
     def speed(self) -> float:
-        """1 up to the limit, then falling in a straight line to `throttled_speed`."""
+        """The speed that firmware allows: 1 up to the limit, then linearly to `throttled_speed`."""
         board = self.board
         over = (self.temperature_c - board.limit_c) / (board.full_throttle_c - board.limit_c)
         return 1 - (1 - board.throttled_speed) * max(0, min(1, over))
 
     def read_c(self) -> float:
+        """A noisy sensor reading of the temperature."""
         return self._noise.gauss(self.temperature_c, self.board.noise_c)
 
     def rest(self, seconds: float) -> None:
         self._advance(seconds, power=0)
 
     def work(self, work_s: float, for_s: float = math.inf) -> None:
-        """Do what would take `work_s` unthrottled, but stop once `for_s` has passed."""
+        """Do work that takes `work_s` at full speed, stopping early after `for_s` seconds."""
         while work_s > 1e-9 and for_s > 1e-9:
             allowed = self.speed
             speed = min(allowed, self.clock_cap)
@@ -106,17 +108,17 @@ class SimulatedDevice:
     def work_held_at(
         self, limit_c: float, work_s: float, until_s: float, *, with_clock: bool
     ) -> None:
-        """The same work at the most power that keeps the true temperature at or under a limit."""
+        """Do work under an ideal controller, which holds the true temperature at `limit_c`."""
         board = self.board
         slow_share = -math.expm1(-_STEP_S / board.slow_tau_s)
         fast_share = -math.expm1(-_STEP_S / board.fast_tau_s)
         full_rise_c = board.slow_rise_c * slow_share + board.fast_rise_c * fast_share
-        least_speed = board.min_speed if with_clock else 1
+        min_speed = board.min_speed if with_clock else 1
         while work_s > 1e-9 and self.now_s < until_s:
             rested_c = self.temperature_c - self._slow_c * slow_share - self._fast_c * fast_share
             power = max(0, min(1, (limit_c - rested_c) / (full_rise_c or 1e-9)))
-            # Below the power of the lowest clock, the rest is made up by pausing.
-            clock = max(least_speed, power ** (1 / board.power_exponent))
+            # If even the lowest clock speed draws too much power, pause for part of the time.
+            clock = max(min_speed, power ** (1 / board.power_exponent))
             speed = clock * power / clock**board.power_exponent
             step_s = min(_STEP_S, work_s / speed) if speed else _STEP_S
             self._advance(step_s, power, speed)
@@ -124,9 +126,10 @@ class SimulatedDevice:
 
     def _advance(self, seconds: float, power: float, speed: float = 0) -> None:
         board = self.board
-        slow_goal_c, fast_goal_c = board.slow_rise_c * power, board.fast_rise_c * power
-        self._slow_c += (slow_goal_c - self._slow_c) * -math.expm1(-seconds / board.slow_tau_s)
-        self._fast_c += (fast_goal_c - self._fast_c) * -math.expm1(-seconds / board.fast_tau_s)
+        slow_target_c = board.slow_rise_c * power
+        fast_target_c = board.fast_rise_c * power
+        self._slow_c += (slow_target_c - self._slow_c) * -math.expm1(-seconds / board.slow_tau_s)
+        self._fast_c += (fast_target_c - self._fast_c) * -math.expm1(-seconds / board.fast_tau_s)
         self.now_s += seconds
         self.done_s += seconds * speed
         self.peak_c = max(self.peak_c, self.temperature_c)

@@ -1,4 +1,4 @@
-"""Where a process's control groups are, for any controller: on v2, v1 or a hybrid host."""
+"""Finds a process's cgroup folders on a cgroup v2, v1 or hybrid host."""
 
 import re
 from pathlib import PurePosixPath
@@ -8,23 +8,33 @@ from typing import NamedTuple
 class Cgroups(NamedTuple):
     version: int
     folders: list[str]
-    """The group and each ancestor that it can see, innermost first, with no leading slash."""
+    """The process's cgroup and its visible ancestors, innermost first, with no leading slash."""
 
 
 def find_cgroups(controller: str, membership: str, mountinfo: str) -> Cgroups:
-    """The groups for `cpu` or `memory`, given the text of `/proc/self/cgroup` and `mountinfo`."""
-    # A hybrid host has a `0::/` line too, but a controller that is on v1 is only there.
+    """Find the cgroups of a controller, such as `cpu` or `memory`.
+
+    `membership` is the text of `/proc/self/cgroup`, and `mountinfo` of `/proc/self/mountinfo`.
+    """
+    # A hybrid host also has a v2 line (`0::/`), but a controller that is on v1 isn't on v2.
     on_v1 = re.search(rf"(?m)^\d+:(?:[^:]*,)?{controller}(?:,[^:]*)?:(.*)$", membership)
     line = on_v1 or re.search(r"(?m)^0::(.*)$", membership)
     mounts = []
     for entry in mountinfo.splitlines():
-        place, _, filesystem = entry.partition(" - ")
-        fields, kind = place.split(" "), filesystem.split(" ")
-        is_v1_mount = kind[0] == "cgroup" and controller in kind[-1].split(",")
-        if len(fields) > 4 and (is_v1_mount if on_v1 else kind[0] == "cgroup2"):
-            mounts.append((_unescape(fields[3]), _unescape(fields[4]).lstrip("/")))
-    usual = f"sys/fs/cgroup/{controller}" if on_v1 else "sys/fs/cgroup"
-    point, inside = _locate(PurePosixPath(line[1] if line else "/"), mounts or [("/", usual)])
+        mount, _, filesystem = entry.partition(" - ")
+        mount_fields = mount.split(" ")
+        filesystem_fields = filesystem.split(" ")
+        filesystem_type = filesystem_fields[0]
+        if on_v1:
+            matches = filesystem_type == "cgroup" and controller in filesystem_fields[-1].split(",")
+        else:
+            matches = filesystem_type == "cgroup2"
+        if matches and len(mount_fields) > 4:
+            root, point = map(_unescape, mount_fields[3:5])
+            mounts.append((root, point.lstrip("/")))
+    default_point = f"sys/fs/cgroup/{controller}" if on_v1 else "sys/fs/cgroup"
+    group = PurePosixPath(line[1] if line else "/")
+    point, inside = _locate(group, mounts or [("/", default_point)])
     return Cgroups(1 if on_v1 else 2, [str(point / level) for level in (inside, *inside.parents)])
 
 
@@ -33,10 +43,13 @@ def _locate(group: PurePosixPath, mounts: list[tuple[str, str]]) -> tuple[str, P
     # The mount with the shortest root shows the most ancestors.
     mounts = sorted(mounts, key=lambda mount: len(mount[0]))
     for root, point in mounts:
-        if group.is_relative_to(root) and ".." not in (inside := group.relative_to(root)).parts:
-            return point, inside
+        if group.is_relative_to(root):
+            inside = group.relative_to(root)
+            if ".." not in inside.parts:
+                return point, inside
     return mounts[0][1], PurePosixPath()
 
 
 def _unescape(field: str) -> str:
+    """Decode the octal escapes that mountinfo uses for spaces and other special characters."""
     return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)

@@ -1,1 +1,4 @@
-"""Deciding what may run and what may be released. No I/O: clock and readings are passed in."""
+"""Decides which calls may run and which results may be released.
+
+Nothing here does I/O: the caller passes in the clock and the sensor readings.
+"""

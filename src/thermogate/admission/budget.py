@@ -1,4 +1,4 @@
-"""A session's limits on time."""
+"""The time limits that a gate enforces, and their validation."""
 
 from msgspec import Struct
 
@@ -28,16 +28,20 @@ def check_counts(window_field: str, window: int, max_operations: int) -> None:
 
 
 class EdgeBudget(Struct, frozen=True):
-    """How long a call may take, how stale its input, output and readings may be."""
+    """Time limits for a gate: how long a call may take, and how old its data may be."""
 
     max_latency_ms: float
+    """The longest that one call may run."""
     max_queue_ms: float
+    """The longest that an input may wait before its call starts."""
     max_output_age_ms: float
-    """From queueing to release."""
+    """The longest time from queueing an input to releasing its result."""
     max_observation_age_ms: float = MAX_OBSERVATION_AGE_MS
+    """A sensor reading older than this counts as unknown."""
     window: int = 20
-    """How many of a mode's calls its p95 is taken over."""
+    """How many recent calls of a mode are used for its p95 latency."""
     max_operations: int = 100_000
+    """The gate closes after this many operations."""
 
     def __post_init__(self) -> None:
         check_times(self.max_latency_ms, self.max_queue_ms, self.max_output_age_ms)

@@ -12,7 +12,7 @@ from thermogate.contracts.readings import ThermalState
 
 
 class CadenceProfile(StrEnum):
-    """How much work is allowed, loosest first: one for each thermal state."""
+    """How much work is allowed. There is one profile per thermal state, least strict first."""
 
     NORMAL = "normal"
     REDUCED_CADENCE = "reduced_cadence"
@@ -25,13 +25,15 @@ _PAUSED = len(_PROFILES) - 1
 
 
 class MultimodalThermalBudget(Struct, frozen=True):
+    """The time limits of a `MultimodalThermalSession`."""
+
     max_queue_ms: float
     max_latency_ms: float
     max_output_age_ms: float
     recovery_ms: float
-    """How long a looser profile must be the target before it applies."""
+    """How long conditions must allow a less strict profile before the session switches to it."""
     history_age_ms: float
-    """How long a duration counts toward its profile's p95."""
+    """How long a call's duration counts toward its profile's p95 latency."""
     reduced_cadence_ms: float
     normal_window_ms: float
     reduced_window_ms: float
@@ -50,17 +52,23 @@ class MultimodalThermalBudget(Struct, frozen=True):
         check_counts("history_size", self.history_size, self.max_operations)
 
     def gap_ms(self, profile: CadenceProfile) -> float:
-        """The least time between two starts."""
+        """The minimum time between the starts of two operations."""
         return 0 if profile is CadenceProfile.NORMAL else self.reduced_cadence_ms
 
     def window_ms(self, profile: CadenceProfile) -> float:
         """The largest window of input that one operation may cover."""
-        normal_ms = self.normal_window_ms
-        return (normal_ms, normal_ms, self.reduced_window_ms, 0)[_PROFILES.index(profile)]
+        if profile is CadenceProfile.PAUSED:
+            return 0
+        if profile is CadenceProfile.REDUCED_WINDOW:
+            return self.reduced_window_ms
+        return self.normal_window_ms
 
 
 class Cadence:
-    """The profile in force. A stricter one applies at once, a looser one after `recovery_ms`."""
+    """Tracks the current profile, as a level: an index into the profiles.
+
+    A stricter profile applies at once. A less strict one applies only after `recovery_ms`.
+    """
 
     def __init__(self, budget: MultimodalThermalBudget) -> None:
         self._budget = budget
@@ -71,21 +79,25 @@ class Cadence:
 
     @property
     def profile(self) -> CadenceProfile:
-        """Paused until there has been a reading."""
+        """The current profile. It is `PAUSED` until the first reading."""
         return _PROFILES[_PAUSED if self._level is None else self._level]
 
     @property
     def target(self) -> CadenceProfile:
+        """The profile that conditions allow now, which may still be waiting for `recovery_ms`."""
         return _PROFILES[self._target]
 
     def update(self, state: ThermalState, now_ms: float, *, restart_timer: bool = False) -> None:
         target = self._first_fast_enough(state, now_ms)
         level = target if self._level is None else self._level
-        if (stricter := self._first_fast_enough(level, now_ms)) > level:
-            target = max(target, stricter)
+        level_for_latency = self._first_fast_enough(level, now_ms)
+        if level_for_latency > level:
+            target = max(target, level_for_latency)
         if target != self._target or restart_timer:
-            self._target, self._target_since_ms = target, now_ms
-        self._level = target if target > level or not self.recovery_left_ms(now_ms) else level
+            self._target = target
+            self._target_since_ms = now_ms
+        has_recovered = self.recovery_left_ms(now_ms) == 0
+        self._level = target if target > level or has_recovered else level
 
     def recovery_left_ms(self, now_ms: float) -> float:
         return time_left(self._target_since_ms, now_ms, self._budget.recovery_ms)
@@ -103,6 +115,7 @@ class Cadence:
         return (self.p95_ms(profile, now_ms) or 0) > self._budget.max_latency_ms
 
     def _first_fast_enough(self, level: int, now_ms: float) -> int:
+        """The first level, from `level` on, whose p95 latency is within the budget."""
         while self.is_slow(_PROFILES[level], now_ms):
             level += 1
         return int(level)

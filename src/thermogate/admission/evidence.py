@@ -1,4 +1,4 @@
-"""A gate's state as a report: reason codes, counts, mode indices and p95 figures, nothing else."""
+"""A gate's state as a report. It holds only reason codes, counts, mode indices and latencies."""
 
 import json
 
@@ -11,14 +11,14 @@ _REPORT_VERSION = 1
 
 
 def heat_label(reading: PlatformObservation | None, heat_monitored: bool) -> str | None:
-    """How a report words the heat. Where it isn't monitored, no report may say `nominal`."""
+    """The thermal state as reports show it. Unmonitored heat must never read as `nominal`."""
     if not heat_monitored:
         return "unmonitored"
     return None if reading is None or reading.thermal is None else str(reading.thermal)
 
 
 class GateReport(Struct, frozen=True):
-    """A snapshot that is cheap to take, and rendered only when someone asks."""
+    """A snapshot of a gate. It is cheap to take, and converted to JSON only on request."""
 
     reason: GateReason | None
     mode_index: int | None
@@ -27,8 +27,9 @@ class GateReport(Struct, frozen=True):
     heat_monitored: bool
     reading: PlatformObservation | None
     counts: tuple[int, ...]
-    """In the order of `GateReason`."""
+    """How often each reason occurred, in the order of `GateReason`."""
     calls: tuple[int, ...]
+    """The number of calls that each mode has made."""
     p95_ms: tuple[float | None, ...]
 
     def to_json(self) -> str:

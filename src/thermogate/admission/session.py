@@ -1,6 +1,6 @@
-"""The cadence session: how often, and over how long a window, one provider may work.
+"""The cadence session, which limits how often one provider runs and how much input it takes.
 
-It never swaps models, resizes, truncates, retries or waits. Its times are in milliseconds.
+It never swaps models, resizes, truncates, retries or waits. All its times are in milliseconds.
 """
 
 import inspect
@@ -25,6 +25,8 @@ _T_co = TypeVar("_T_co", covariant=True)
 
 
 class LocalMultimodalWork(Protocol[_T_co]):
+    """Work that a session runs. It is told the current profile, and must not use the network."""
+
     @property
     def requires_network(self) -> bool: ...
 
@@ -32,19 +34,19 @@ class LocalMultimodalWork(Protocol[_T_co]):
 
 
 class ThermalSensor(Protocol):
-    """Any sensor. If it also has `subscribe`, the session hears of changes during a call."""
+    """A source of readings. If it also has `subscribe`, the session sees changes during a call."""
 
     def observe(self) -> PlatformObservation: ...
 
 
 class SessionOutcome(Struct, Generic[_T], frozen=True):
-    """A released value, or the reason why there is none."""
+    """The result of `MultimodalThermalSession.run`: a value, or the reason why there is none."""
 
     value: _T | None
     reason: GateReason
     profile: CadenceProfile
     retry_after_ms: float | None = None
-    """When the same work could next be admitted, where that is known."""
+    """How long until the same work could be admitted, if that is known."""
 
     def __repr__(self) -> str:
         fields = f"profile={self.profile}, retry_after_ms={self.retry_after_ms}"
@@ -59,6 +61,7 @@ class _Operation(Struct):
     queued_at_ms: float
     started_at_ms: float
     escalated: bool = False
+    """Whether the thermal state got worse while the operation ran."""
 
 
 def _monotonic_ms() -> float:
@@ -66,7 +69,10 @@ def _monotonic_ms() -> float:
 
 
 class MultimodalThermalSession:
-    """`clock` gives milliseconds. The sensor stamps its readings in seconds of the same clock."""
+    """Runs work less often, and on shorter windows of input, as the device gets hotter.
+
+    `clock` returns milliseconds. The sensor's timestamps are seconds on the same clock.
+    """
 
     def __init__(
         self,
@@ -84,7 +90,7 @@ class MultimodalThermalSession:
         self._clock = CheckedClock(clock)
         self._heat_monitored = heat_monitored
         self._closed = False
-        # Guards all below. It is never held while work runs or the sensor is read.
+        # Protects the attributes below. It is never held while work runs or the sensor is read.
         self._lock = threading.RLock()
         self._cadence = Cadence(budget)
         self._now_ms = 0.0
@@ -96,7 +102,7 @@ class MultimodalThermalSession:
         self._reason: GateReason | None = None
         self._queue_age_ms: float | None = None
         subscribe = getattr(sensor, "subscribe", None)
-        self._unsubscribes = [subscribe(self._on_notice)] if subscribe else []
+        self._unsubscribes = [subscribe(self._on_notification)] if subscribe else []
 
     def run(
         self,
@@ -105,9 +111,9 @@ class MultimodalThermalSession:
         queued_at_ms: float,
         requested_window_ms: float | None = None,
     ) -> SessionOutcome[_T]:
-        """Run the work now, or refuse it."""
+        """Run the work now if it is admitted. This never waits."""
         if inspect.iscoroutinefunction(work.run):
-            raise ContractError("work is asynchronous, and so needs run_async")
+            raise ContractError("work.run is a coroutine function, so call run_async instead")
         operation = self._admit(work, queued_at_ms, requested_window_ms)
         if isinstance(operation, SessionOutcome):
             return operation
@@ -124,7 +130,7 @@ class MultimodalThermalSession:
         queued_at_ms: float,
         requested_window_ms: float | None = None,
     ) -> SessionOutcome[Any]:
-        """As `run`. Work with an `async def run` is awaited; other work goes to a thread."""
+        """Like `run`. An `async def run` is awaited, and any other runs in a thread."""
         if not inspect.iscoroutinefunction(work.run):
             import asyncio
 
@@ -141,12 +147,12 @@ class MultimodalThermalSession:
         return self._finish(operation, value)
 
     def evidence(self) -> dict[str, Any]:
-        """The session's state. It holds no content, name or absolute time, and changes nothing."""
+        """A report of the session's state, with no user content, names or absolute times."""
         with self._lock:
-            now_ms, profile = self._clock.read(binding=False) or self._now_ms, self._cadence.profile
+            now_ms = self._clock.read(remember=False) or self._now_ms
             return {
                 "state": heat_label(self._reading, self._heat_monitored) or "unknown",
-                "profile": profile.value,
+                "profile": self._cadence.profile.value,
                 "reason": self._reason and self._reason.value,
                 "queue_age_ms": self._queue_age_ms,
                 "p95_ms": {
@@ -158,7 +164,7 @@ class MultimodalThermalSession:
             }
 
     def close(self) -> None:
-        """Unsubscribe, and withhold any work in flight."""
+        """Unsubscribe from the sensor. The result of any work still running is withheld."""
         self._closed = True
         while self._unsubscribes:
             if unsubscribe := self._unsubscribes.pop():
@@ -176,28 +182,32 @@ class MultimodalThermalSession:
         check_finite("queued_at_ms", queued_at_ms)
         if window_ms is not None:
             check_ms("requested_window_ms", window_ms)
-        budget, seen = self._budget, self._observe()
+        budget = self._budget
+        reading = self._observe()
         with self._lock:
             if self._closed:
-                return self._conclude(GateReason.CLOSED)
+                return self._record_outcome(GateReason.CLOSED)
             if self._operations >= budget.max_operations:
-                return self._conclude(GateReason.LIMIT)
+                return self._record_outcome(GateReason.LIMIT)
             self._operations += 1
-            if (state := self._take_in(seen)) is None:
-                return self._conclude(GateReason.CLOCK)
-            now_ms, profile = self._now_ms, self._cadence.profile
+            state = self._apply_reading(reading)
+            if state is None:
+                return self._record_outcome(GateReason.CLOCK)
+            now_ms = self._now_ms
+            profile = self._cadence.profile
             if work.requires_network is not False:
-                return self._conclude(GateReason.PROVIDER)
-            # An age beyond all reason would give away the clock's absolute reading.
+                return self._record_outcome(GateReason.PROVIDER)
+            # Clamped, or a queue time of 0 would put the absolute clock time in the report.
             self._queue_age_ms = min(max(now_ms - queued_at_ms, 0), MAX_BUDGET_MS)
             max_age_ms = min(budget.max_queue_ms, budget.max_output_age_ms)
             if not is_fresh(queued_at_ms, now_ms, max_age_ms, per_unit=1):
-                return self._conclude(GateReason.QUEUE_EXPIRED)
+                return self._record_outcome(GateReason.QUEUE_EXPIRED)
             if self._operation:
-                return self._conclude(GateReason.RESOURCES)
-            if (wait_ms := self._wait_under(profile, window_ms)) != 0:
-                hint_ms = self._hint(wait_ms, window_ms)
-                return self._conclude(GateReason.RESOURCES, retry_after_ms=hint_ms)
+                return self._record_outcome(GateReason.RESOURCES)
+            wait_ms = self._wait_under(profile, window_ms)
+            if wait_ms != 0:
+                retry_after_ms = self._retry_after_ms(wait_ms, window_ms)
+                return self._record_outcome(GateReason.RESOURCES, retry_after_ms=retry_after_ms)
             self._last_start_ms = now_ms
             self._operation = _Operation(profile, state, queued_at_ms, now_ms)
             return self._operation
@@ -210,15 +220,17 @@ class MultimodalThermalSession:
             return 0
         return time_left(self._last_start_ms, self._now_ms, self._budget.gap_ms(profile))
 
-    def _hint(self, wait_ms: float | None, window_ms: float | None) -> float | None:
-        """The wait under this profile or, failing that, under the one it is recovering toward."""
-        cadence = self._cadence
-        if wait_ms is None and (then_ms := self._wait_under(cadence.target, window_ms)) is not None:
-            return max(then_ms, cadence.recovery_left_ms(self._now_ms))
-        return wait_ms
+    def _retry_after_ms(self, wait_ms: float | None, window_ms: float | None) -> float | None:
+        """When to retry. If this profile never admits the work, use the one being recovered to."""
+        if wait_ms is not None:
+            return wait_ms
+        wait_at_target_ms = self._wait_under(self._cadence.target, window_ms)
+        if wait_at_target_ms is None:
+            return None
+        return max(wait_at_target_ms, self._cadence.recovery_left_ms(self._now_ms))
 
     def _fail(self, operation: _Operation, error: BaseException) -> SessionOutcome[Any]:
-        """The error's message may hold content, so only an interrupt goes any further."""
+        """Finish work that raised. Only interrupts propagate: a message may hold user content."""
         outcome: SessionOutcome[Any] = self._finish(operation, None, failed=True)
         if not isinstance(error, Exception):
             raise error
@@ -227,21 +239,22 @@ class MultimodalThermalSession:
     def _finish(
         self, operation: _Operation, value: _T | None, *, failed: bool = False
     ) -> SessionOutcome[_T]:
-        budget, profile = self._budget, operation.profile
+        budget = self._budget
+        profile = operation.profile
         with self._lock:
             ended_ms = self._clock.read()
-        seen = self._observe()
+        reading = self._observe()
         with self._lock:
             slow = False
             if ended_ms is not None:
                 took_ms = elapsed(operation.started_at_ms, ended_ms, budget.max_latency_ms, 1)
                 self._cadence.record(profile, took_ms, ended_ms)
                 slow = took_ms > budget.max_latency_ms or self._cadence.is_slow(profile, ended_ms)
-            clock_holds = ended_ms is not None and self._take_in(seen) is not None
+            clock_is_valid = ended_ms is not None and self._apply_reading(reading) is not None
             self._operation = None
             if self._closed:
                 reason = GateReason.CLOSED
-            elif not clock_holds:
+            elif not clock_is_valid:
                 reason = GateReason.CLOCK
             elif failed:
                 reason = GateReason.PROVIDER
@@ -251,7 +264,9 @@ class MultimodalThermalSession:
                 reason = GateReason.LATENCY
             else:
                 reason = GateReason.RESOURCES if operation.escalated else GateReason.READY
-            return self._conclude(reason, value if reason is GateReason.READY else None, profile)
+            return self._record_outcome(
+                reason, value if reason is GateReason.READY else None, profile
+            )
 
     def _observe(self) -> object:
         try:
@@ -259,32 +274,40 @@ class MultimodalThermalSession:
         except Exception:
             return None
 
-    def _on_notice(self, reading: PlatformObservation) -> None:
+    def _on_notification(self, reading: PlatformObservation) -> None:
         with self._lock:
-            if not self._closed and self._take_in(reading, is_notice=True) is None:
+            if not self._closed and self._apply_reading(reading, is_notification=True) is None:
                 self.close()
 
-    def _take_in(self, seen: object, *, is_notice: bool = False) -> ThermalState | None:
-        """Act on a reading, an unknown one counting as critical. `None` if the clock is void."""
-        if (now_ms := self._clock.read()) is None:
+    def _apply_reading(
+        self, reading: object, *, is_notification: bool = False
+    ) -> ThermalState | None:
+        """Update the profile from a reading, and return its state, or `None` if the clock failed.
+
+        A missing or stale reading counts as critical.
+        """
+        now_ms = self._clock.read()
+        if now_ms is None:
             return None
-        self._now_ms, self._reading, state = now_ms, None, ThermalState.CRITICAL
+        self._now_ms = now_ms
+        self._reading = None
+        state = ThermalState.CRITICAL
         # The microsecond allows for rounding between the sensor's unit and the clock's.
-        if isinstance(seen, PlatformObservation) and is_fresh(
-            seen.observed_at * 1000 - 0.001, now_ms, MAX_OBSERVATION_AGE_MS + 0.001, per_unit=1
+        if isinstance(reading, PlatformObservation) and is_fresh(
+            reading.observed_at * 1000 - 0.001, now_ms, MAX_OBSERVATION_AGE_MS + 0.001, per_unit=1
         ):
-            self._reading = seen
-            if seen.thermal is not None:
-                state = seen.thermal
+            self._reading = reading
+            if reading.thermal is not None:
+                state = reading.thermal
             elif not self._heat_monitored:
                 state = ThermalState.NOMINAL
         if self._operation and state > self._operation.state:
             self._operation.escalated = True
-        under_pressure = is_notice and state > ThermalState.NOMINAL
+        under_pressure = is_notification and state > ThermalState.NOMINAL
         self._cadence.update(state, now_ms, restart_timer=under_pressure)
         return state
 
-    def _conclude(
+    def _record_outcome(
         self,
         reason: GateReason,
         value: _T | None = None,

@@ -1,4 +1,4 @@
-"""A rolling p95."""
+"""The 95th percentile of recent latencies."""
 
 import math
 from bisect import bisect_left, insort
@@ -6,7 +6,7 @@ from collections import deque
 
 
 class LatencyWindow:
-    """The last `size` durations, kept sorted so that a p95 costs the same at any size."""
+    """The last `size` durations. They are kept sorted, so finding the p95 takes constant time."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -14,15 +14,16 @@ class LatencyWindow:
         self._sorted: list[float] = []
 
     def add(self, duration_ms: float, at: float) -> float:
-        """Gives the p95 that this makes."""
+        """Add a duration, dropping the oldest if the window is full, and return the new p95."""
         if len(self._arrivals) == self._size:
-            del self._sorted[bisect_left(self._sorted, self._arrivals.popleft()[0])]
+            oldest_ms, _ = self._arrivals.popleft()
+            del self._sorted[bisect_left(self._sorted, oldest_ms)]
         self._arrivals.append((duration_ms, at))
         insort(self._sorted, duration_ms)
         return _p95(self._sorted)
 
     def p95_ms(self, since: float = -math.inf) -> float | None:
-        """The sorted sample at rank ceil(0.95 n), of those added at `since` or later."""
+        """The p95 of the durations added at `since` or later, or `None` if there are none."""
         samples = self._sorted
         if samples and self._arrivals[0][1] < since:
             samples = sorted(duration for duration, at in self._arrivals if at >= since)
@@ -30,4 +31,5 @@ class LatencyWindow:
 
 
 def _p95(ordered: list[float]) -> float:
+    """The value at rank ceil(0.95 n), computed in integers to avoid rounding errors."""
     return ordered[(95 * len(ordered) + 99) // 100 - 1]

@@ -1,4 +1,4 @@
-"""Memory on macOS, Windows and other systems, through psutil. It knows nothing of heat."""
+"""A memory sensor for macOS, Windows and other systems, using psutil. It doesn't measure heat."""
 
 import sys
 
@@ -22,7 +22,8 @@ class PortableMemory(Sensor):
     def observe(self) -> PlatformObservation:
         import psutil
 
-        self._available_bytes, now = None, self._host.clock()
+        self._available_bytes = None  # If psutil raises, don't go on showing an old value.
+        now = self._host.clock()
         memory = psutil.virtual_memory()
         pressure, self._available_bytes = judge_memory(memory.available, memory.total)
         return PlatformObservation(now, None, pressure, self._available_bytes)

@@ -1,4 +1,4 @@
-"""The `thermogate` command. One module for each command; parsing and printing only."""
+"""The `thermogate` command. Each subcommand has a module, which only parses and prints."""
 
 import gc
 import importlib
@@ -20,26 +20,26 @@ from thermogate.contracts.printing import printable
 if TYPE_CHECKING:
     from thermogate.registry.discovery import Plugin
 
-# Summaries are here so that `--help` imports no command, and so no plugin.
+# The summaries are here so that `--help` doesn't have to import any command or plugin.
 _COMMANDS = {
-    "run": "Put images through the best model that this host can bear.",
-    "transcribe": "Print a redacted transcript of speech as it goes.",
-    "redact": "Screen text for identifiers.",
-    "status": "Show the readings now, and whether work would be admitted.",
-    "plugins": "List what is installed, and whether it can serve this host.",
+    "run": "Run images through the best model that fits this host.",
+    "transcribe": "Transcribe speech, with identifiers redacted.",
+    "redact": "Redact identifiers in text.",
+    "status": "Show current sensor readings, and whether work would be admitted.",
+    "plugins": "List installed plugins, and whether each works on this host.",
     "fetch": "Download a task's models. The only command that uses the network.",
-    "qualify": "Measure the modes on this host.",
-    "plan": "Show which modes fit which tiers, and with how much to spare.",
-    "records": "Sign one device's records, and let others like it take them.",
-    "simulate": "Say what a task would do for an hour on a hot board.",
-    "heat-test": "Compare a plain loop with thermogate on this board, and fit a model of it.",
-    "report": "Draw the evidence of a run or a simulation.",
-    "new-plugin": "Write a working plugin package to start from.",
+    "qualify": "Measure each mode's speed and memory use on this host.",
+    "plan": "Show which modes fit which device tiers, and with how much to spare.",
+    "records": "Share one device's qualification records with identical devices.",
+    "simulate": "Simulate a task running for an hour on a hot board.",
+    "heat-test": "Compare a plain loop with thermogate on this board, and fit a thermal model.",
+    "report": "Chart the evidence log of a run or a simulation.",
+    "new-plugin": "Create a working plugin package to start from.",
 }
 
 
-def _added_commands() -> dict[str, "Plugin"]:
-    """By name, without importing them. No plugin displaces a built-in command."""
+def _plugin_commands() -> dict[str, "Plugin"]:
+    """Plugins' commands by name, not yet imported. A plugin can't replace a built-in command."""
     from thermogate.registry.discovery import Registry
     from thermogate.registry.hooks import Kind
 
@@ -49,14 +49,14 @@ def _added_commands() -> dict[str, "Plugin"]:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*_COMMANDS, *_added_commands()]
+        return [*_COMMANDS, *_plugin_commands()]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _COMMANDS:
             module = importlib.import_module(f"thermogate.cli.{cmd_name.replace('-', '_')}")
             built_in: click.Command = module.command
             return built_in
-        if plugin := _added_commands().get(cmd_name):
+        if plugin := _plugin_commands().get(cmd_name):
             offered: list[click.Command] = plugin.offers()
             for command in offered:
                 if command.name == cmd_name:
@@ -65,14 +65,14 @@ class _Commands(click.Group):
         return None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        added = {name: printable(plugin.summary) for name, plugin in _added_commands().items()}
+        added = {name: printable(plugin.summary) for name, plugin in _plugin_commands().items()}
         with formatter.section("Commands"):
             formatter.write_dl(list((_COMMANDS | added).items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Unwinding is what ends the worker and leaves files whole.
-        before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+        # Turn SIGTERM into an exception, so that cleanup ends the worker and finishes writes.
+        previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
@@ -100,7 +100,7 @@ def main() -> None:
     Exit status: 0 all released, 1 failure, 2 bad usage or configuration, 3 some input was held or
     refused.
     """
-    if not gc.isenabled():  # `__main__` paused it until the command had been imported.
+    if not gc.isenabled():  # `__main__` disabled it to speed up imports.
         gc.freeze()
         gc.enable()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -1,4 +1,4 @@
-"""Options and plain output that every command shares."""
+"""Options and output helpers that several commands share."""
 
 import importlib.util
 import json
@@ -26,16 +26,20 @@ task_option = click.option(
     "task_file",
     metavar="FILE",
     type=click.Path(),
-    help="A TOML task file. Without it, the built-in task.",
+    help="A TOML task file. The default is the built-in task.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object per line."
+)
 recover_option = click.option(
     "--recover/--no-recover",
     default=None,
-    help="Qualify a lost mode again once readings are healthy. On for work with no end.",
+    help="Requalify a disabled mode once readings are healthy. On by default for continuous work.",
 )
 evidence_option = click.option(
-    "--evidence", type=click.Path(), help="Keep a content-free log, for report to draw."
+    "--evidence",
+    type=click.Path(),
+    help="Write a log with no user content, for thermogate report to chart.",
 )
 max_temp_option = click.option(
     "--max-temp",
@@ -47,17 +51,17 @@ max_temp_option = click.option(
 control_clock_option = click.option(
     "--control-clock",
     is_flag=True,
-    help="When hot, lower the CPU's clock rather than pause. It slows the whole host.",
+    help="When hot, lower the CPU clock instead of pausing. This slows the whole host.",
 )
 unmonitored_option = click.option(
     "--allow-unmonitored-heat",
     is_flag=True,
-    help="On a host with no temperature sensor, gate on memory and time alone.",
+    help="On a host with no temperature sensor, enforce only the memory and time limits.",
 )
 
 
 def print_json(fields: dict[str, Any]) -> None:
-    """ASCII only, so that this too is only ever text to a terminal."""
+    """Print one JSON line. It is ASCII, so it can't carry control codes to a terminal."""
     click.echo(json.dumps(fields))
 
 
@@ -66,12 +70,13 @@ def print_line(fields: dict[str, Any], text: str, as_json: bool) -> None:
 
 
 def print_event(event: "Event") -> None:
-    """An observer for a command that shows no progress."""
+    """Print an event to stderr, unless it is only a progress update."""
     if not event.passing:
         click.echo(printable(event.message), err=True)
 
 
 def require_extra(feature: str, extra: str, *modules: str, plugins: Sequence[str] = ()) -> None:
+    """Check that a feature's optional modules are installed, and say how to install them if not."""
     if not all(map(importlib.util.find_spec, modules)):
         raise ConfigurationError(
             f"{feature} needs {' and '.join(modules)}. From a thermogate checkout, run: "

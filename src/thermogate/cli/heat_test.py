@@ -19,7 +19,7 @@ from thermogate.contracts.events import Event
 from thermogate.device.hardware import describe_hardware
 from thermogate.device.sensors import open_sensors
 from thermogate.engine.engine import Engine
-from thermogate.reports.heat_test import Comparison, HeatTest, Run, read_die
+from thermogate.reports.heat_test import Comparison, HeatTest, Run, read_hottest_chip
 from thermogate.task import Task, as_task
 
 _BOARD = "my-board"
@@ -37,7 +37,7 @@ _BOARD = "my-board"
     "--output",
     "-o",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Also save the fitted board in this new file, for simulate --devices.",
+    help="Also save the fitted board to this new file, for simulate --devices.",
 )
 @max_temp_option
 @control_clock_option
@@ -53,8 +53,8 @@ def command(
 ) -> None:
     """Run the task's image model in a plain loop and then governed, and compare the two.
 
-    The plain loop lets the board throttle, and stops short of its critical temperature. What is
-    printed holds no content, host name or path.
+    The plain loop lets the board throttle, but stops before its critical temperature. The report
+    holds no user content, host name or path.
     """
     if math.isnan(minutes):
         raise click.UsageError("--minutes must be a number")
@@ -63,10 +63,13 @@ def command(
     task = replace(as_task(task_file, False, max_temp_c, control_clock), screen=False)
     _require_degrees(task)
     with Display() as display, Engine(task, observer=display) as engine:
-        display(Event(f"With its rests, this takes up to about {6 * minutes:g} minutes."))
+        display(Event(f"With cool-downs, this takes up to about {6 * minutes:g} minutes."))
         comparison = HeatTest(engine, minutes * 60, display).run()
 
-    (_print_json if as_json else _print_report)(comparison, task)
+    if as_json:
+        _print_json(comparison, task)
+    else:
+        _print_report(comparison, task)
     if output:
         output.write_text(_board_file(comparison), encoding="utf-8")
 
@@ -74,7 +77,7 @@ def command(
 def _require_degrees(task: Task) -> None:
     with open_sensors(task) as sensors:
         sensors.observe()
-        if read_die(sensors) is None:
+        if read_hottest_chip(sensors) is None:
             raise ConfigurationError(
                 "heat-test needs a temperature sensor that gives degrees, and this host has none. "
                 f"To see the sensors, run: {task.command('status')}"
@@ -102,10 +105,11 @@ def _print_report(comparison: Comparison, task: Task) -> None:
     source = "Synthetic" if comparison.synthetic else "Measured"
     click.echo(f"{source} test of thermogate {version('thermogate')} on {describe_hardware()}.")
     ceiling = f", under a ceiling of {task.max_temp_c:g} C" if task.max_temp_c else ""
-    means = "a lower clock" if task.control_clock else "pausing"
-    click.echo(f"The limit is {comparison.fit.board.limit_c:g} C. Governed by {means}{ceiling}.\n")
+    method = "a lower clock" if task.control_clock else "pausing"
+    click.echo(f"The limit is {comparison.fit.board.limit_c:g} C. Governed by {method}{ceiling}.\n")
     runs = {"Ungoverned": comparison.ungoverned, "Governed": comparison.governed}
-    plain, governed = map(_describe, runs.values())
+    plain = _describe(comparison.ungoverned)
+    governed = _describe(comparison.governed)
     rows = ((name, plain[name], governed[name]) for name in plain)
     print_table(("", *(f">{name}" for name in runs)), rows)
     for name, run in runs.items():
@@ -128,6 +132,7 @@ def _describe(run: Run) -> dict[str, str]:
 
 
 def _board_file(comparison: Comparison) -> str:
+    """The fitted board as TOML, for `simulate --devices`."""
     assumed = ["full_throttle_c", "power_exponent", "min_speed"]
     if not comparison.throttling_fitted:
         assumed.append("throttled_speed")

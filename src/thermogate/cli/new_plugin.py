@@ -7,7 +7,7 @@ from thermogate.cli.common import json_option, print_json
 from thermogate.contracts.errors import ConfigurationError
 from thermogate.registry.discovery import Registry
 from thermogate.registry.hooks import Kind
-from thermogate.scaffold import KINDS, package_files, plain_name
+from thermogate.scaffold import KINDS, package_files, validate_name
 
 
 @click.command("new-plugin")
@@ -15,11 +15,12 @@ from thermogate.scaffold import KINDS, package_files, plain_name
 @click.argument("name")
 @json_option
 def command(kind: str, name: str, as_json: bool) -> None:
-    """Write a small, working plugin package into the new folder NAME."""
-    folder, name = Path(name), plain_name(name)
+    """Create a small, working plugin package in the new folder NAME."""
+    folder = Path(name)
+    name = validate_name(name)
     if os.path.lexists(folder):
-        raise ConfigurationError(f"{folder} is there already; choose another name")
-    package = f"thermogate-{name} ".replace("_", "-")
+        raise ConfigurationError(f"{folder} already exists; choose another name")
+    package = f"thermogate-{name} ".replace("_", "-")  # In `owner`, a space precedes the version.
     for plugin in Registry().installed:
         is_same_plugin = (plugin.kind, plugin.name) == (Kind(f"{kind}s"), name)
         if is_same_plugin or plugin.owner.replace("_", "-").startswith(package):

@@ -11,7 +11,7 @@ from thermogate.task import as_task
 @task_option
 @json_option
 def command(task_file: str | None, as_json: bool) -> None:
-    """List each installed plugin's offers, their owner, and whether they can serve this host."""
+    """List what each installed plugin offers, its package, and whether it works on this host."""
     items = take_inventory(as_task(task_file))
     if as_json:
         for item in items:

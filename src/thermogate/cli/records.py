@@ -21,7 +21,7 @@ _NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 
 @click.group("records")
 def command() -> None:
-    """Qualify one reference device, and let devices like it take its records."""
+    """Qualify one reference device, and import its records on identical devices."""
     require_extra("records", "fleet", "cryptography")
 
 
@@ -29,7 +29,7 @@ def command() -> None:
 @click.argument("name", default="fleet")
 @json_option
 def keygen(name: str, as_json: bool) -> None:
-    """Write NAME.key, which signs, and NAME.pub, which devices trust."""
+    """Create a key pair: NAME.key signs records, and devices trust NAME.pub."""
     from thermogate.modes.signing import make_keys
 
     stem = name.removesuffix(".key")
@@ -40,12 +40,12 @@ def keygen(name: str, as_json: bool) -> None:
 
 @command.command()
 @click.option("--key", required=True, type=_FILE, help="The fleet's private key.")
-@click.option("-o", "--output", required=True, type=_NEW_FILE, help="A new file.")
+@click.option("-o", "--output", required=True, type=_NEW_FILE, help="The new file to write.")
 @click.option("--valid-days", default=180, show_default=True, type=click.IntRange(1, 3650))
 @task_option
 @json_option
 def export(key: Path, output: Path, valid_days: int, task_file: str | None, as_json: bool) -> None:
-    """Sign this device's records for the task."""
+    """Write this device's records for the task to a signed file."""
     from thermogate.modes import fleet, signing
     from thermogate.storage import replacing
 
@@ -54,8 +54,8 @@ def export(key: Path, output: Path, valid_days: int, task_file: str | None, as_j
     with Display() as display:
         signed = fleet.collect(as_task(task_file), display, timedelta(days=valid_days))
     data = signing.sign(signed, key)
-    with replacing(output, shared=True) as draft:
-        draft.write(data)
+    with replacing(output, shared=True) as file:
+        file.write(data)
     for entry in signed.entries:
         fields = {"mode": entry.record.mode, "expires_at": signed.expires_at.isoformat()}
         print_line(
@@ -65,10 +65,10 @@ def export(key: Path, output: Path, valid_days: int, task_file: str | None, as_j
 
 @command.command()
 @click.argument("public_key", type=_FILE)
-@click.option("--remove", is_flag=True, help="Trust it no more. Its records here go stale.")
+@click.option("--remove", is_flag=True, help="Stop trusting the key. Its records become stale.")
 @json_option
 def trust(public_key: Path, remove: bool, as_json: bool) -> None:
-    """Let this device accept records that a key has signed."""
+    """Let this device accept records signed with a key."""
     from thermogate.modes import signing
 
     key = signing.distrust(public_key) if remove else signing.trust(public_key)
@@ -81,7 +81,7 @@ def trust(public_key: Path, remove: bool, as_json: bool) -> None:
 @task_option
 @json_option
 def import_(file: Path, task_file: str | None, as_json: bool) -> None:
-    """Take the records that match this device's hardware, runtimes, models and task."""
+    """Import the records that match this device's hardware, runtimes, models and task."""
     from thermogate.modes.fleet import take_in
 
     outcomes: list[tuple[str | None, str | None]]

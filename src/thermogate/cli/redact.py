@@ -17,12 +17,14 @@ from thermogate.engine.result import INVALID_INPUT
 from thermogate.privacy.spans import redact
 
 _MAX_LINE_CHARS = 8 * MAX_TEXT_CHARS
-_WORTH_A_BAR = 10_000
+_MIN_CHARS_FOR_PROGRESS_BAR = 10_000
 
 
 @click.command("redact")
 @click.argument("file", default="-", type=click.File("rb"))
-@click.option("--jsonl", is_flag=True, help="Read objects with text, or chunks, a line each.")
+@click.option(
+    "--jsonl", is_flag=True, help='Read one JSON object per line, with "text" or "chunks".'
+)
 @click.option(
     "--chunk-words",
     type=click.IntRange(1),
@@ -34,22 +36,23 @@ _WORTH_A_BAR = 10_000
 def command(
     file: IO[bytes], jsonl: bool, chunk_words: int | None, task_file: str | None, as_json: bool
 ) -> None:
-    """Screen a text file, or standard input. It needs no sensor.
+    """Redact identifiers in a text file, or in standard input. This needs no sensor.
 
     Screening misses some identifiers. It is not de-identification.
     """
     redactor = Redactor(task_file, observer=print_event)
-    # Line ends are left as they are, so that spans match the file.
+    # Don't translate line endings, so that span offsets match the file.
     reader = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
+    not_utf8 = f"{file.name} is not UTF-8 text; save it as UTF-8"
     try:
         if jsonl:
             _redact_records(redactor, reader, chunk_words)
             return
         text = reader.read(MAX_TEXT_CHARS + 1)
     except UnicodeDecodeError:
-        raise ConfigurationError(f"{file.name} is not UTF-8 text; save it as UTF-8") from None
-    if "\0" in text:  # UTF-16 with no mark reads like this, and no rule would match it.
-        raise ConfigurationError(f"{file.name} is not UTF-8 text; save it as UTF-8")
+        raise ConfigurationError(not_utf8) from None
+    if "\0" in text:  # Probably UTF-16 with no byte order mark. No rule would match it.
+        raise ConfigurationError(not_utf8)
     with _progress_bar(len(text)) as on_progress:
         fields = _screen(redactor, text, chunk_words, on_progress)
     if as_json:
@@ -62,7 +65,7 @@ def command(
 
 @contextlib.contextmanager
 def _progress_bar(total: int) -> Iterator[Progress]:
-    is_hidden = total < _WORTH_A_BAR or not sys.stderr.isatty()
+    is_hidden = total < _MIN_CHARS_FOR_PROGRESS_BAR or not sys.stderr.isatty()
     with click.progressbar(length=total, file=sys.stderr, hidden=is_hidden) as bar:
         yield lambda done: bar.update(done - bar.pos)
         bar.update(total - bar.pos)
@@ -71,10 +74,12 @@ def _progress_bar(total: int) -> Iterator[Progress]:
 def _redact_records(redactor: Redactor, file: IO[str], chunk_words: int | None) -> None:
     # A pipe has no size, and on a terminal the records themselves show the progress.
     is_shown = sys.stderr.isatty() and not sys.stdout.isatty()
-    done = refused = 0
+    done = 0
+    refused = 0
     with _progress_bar(os.fstat(file.fileno()).st_size if is_shown else 0) as on_progress:
         for number, line in _lines(file):
-            refused += not _redact_record(redactor, number, line, chunk_words)
+            if not _redact_record(redactor, number, line, chunk_words):
+                refused += 1
             done += len(line)
             on_progress(done)
     if refused:
@@ -90,7 +95,10 @@ def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:
 
 
 def _redact_record(redactor: Redactor, number: int, line: str, chunk_words: int | None) -> bool:
-    """No other field is copied out, since none is screened."""
+    """Print one redacted record, or why it is invalid. Returns whether it was valid.
+
+    The record's other fields are not screened, so they are not copied to the output.
+    """
     try:
         record = json.loads(line)
         chunks = [record["text"]] if "text" in record else record["chunks"]
@@ -110,7 +118,7 @@ def _redact_record(redactor: Redactor, number: int, line: str, chunk_words: int 
 def _screen(
     redactor: Redactor, source: str | list[str], chunk_words: int | None, on_progress: Progress
 ) -> dict[str, Any]:
-    """`source` is a whole text, or the chunks of a stream."""
+    """Redact a whole text or the chunks of a stream, and return the output record."""
     if chunk_words and isinstance(source, str):
         words = re.findall(r"\S+\s*|\s+", source)
         source = ["".join(words[at : at + chunk_words]) for at in range(0, len(words), chunk_words)]

@@ -16,11 +16,11 @@ _KINDS = ("html", "png", "svg", "pdf")
     "--output",
     "-o",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="An .html, .png, .svg or .pdf file. Without it, FILE's name with .html.",
+    help="An .html, .png, .svg or .pdf file. The default is FILE with the suffix .html.",
 )
 @json_option
 def command(file: Path, output: Path | None, as_json: bool) -> None:
-    """Draw the evidence of a run or a simulation as one self-contained page or picture."""
+    """Chart the evidence log of a run or a simulation, as a self-contained page or image."""
     output = output or file.with_suffix(".html")
     kind = output.suffix.lower().removeprefix(".")
     if kind not in _KINDS or output.resolve() == file.resolve():

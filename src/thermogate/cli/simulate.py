@@ -40,17 +40,21 @@ _POLICY_NAMES = {
 @click.option(
     "--devices",
     type=click.Path(path_type=Path),
-    help="A TOML file of boards, in place of the built-in ones.",
+    help="A TOML file of boards to use instead of the built-in ones.",
 )
 @click.option(
     "--latency-ms",
     type=click.FloatRange(10, 600_000),
-    help="A call's length on that board. Without it, the mode's as qualified on this host.",
+    help="A call's duration on that board. The default is the mode's latency on this host.",
 )
-@click.option("--mode", help="Whose qualified latency to use. Without it, the best mode's.")
+@click.option("--mode", help="Use this mode's qualified latency. The default is the best mode.")
 @click.option("--minutes", type=click.FloatRange(0.1, 1440), default=60, show_default=True)
-@click.option("--seed", type=int, default=0, help="For the sensor's noise and the calls' jitter.")
-@click.option("--evidence", type=click.Path(path_type=Path), help="Keep a log, for report to draw.")
+@click.option("--seed", type=int, default=0, help="Random seed for sensor noise and call jitter.")
+@click.option(
+    "--evidence",
+    type=click.Path(path_type=Path),
+    help="Write a log, for thermogate report to chart.",
+)
 @max_temp_option
 @control_clock_option
 @task_option
@@ -68,7 +72,7 @@ def command(
     task_file: str | None,
     as_json: bool,
 ) -> None:
-    """Say what a task would do on a simulated board, with input always waiting."""
+    """Simulate a task on a board that always has input waiting."""
     task = as_task(task_file, max_temp_c=max_temp_c, control_clock=control_clock)
     board = find_board(device, devices)
     if latency_ms and mode:
@@ -79,8 +83,11 @@ def command(
             latency_ms = max(measured.record.typical_ms, 10)
             task = replace(task, modes=(measured.entry,))
             display(Event(f"Using a typical call of {measured.name}, as qualified on this host."))
-        if math.isnan(calls := minutes * 60_000 / latency_ms) or calls > _MAX_CALLS:
-            raise click.UsageError(f"--minutes must hold at most {_MAX_CALLS:,} calls")
+        calls = minutes * 60_000 / latency_ms
+        if math.isnan(calls) or calls > _MAX_CALLS:
+            raise click.UsageError(
+                f"a simulation can make at most {_MAX_CALLS:,} calls; lower --minutes"
+            )
         budget = task.budget.settle(latency_ms)
         scenario = Scenario(board, latency_ms / 1000, task, seconds=minutes * 60, seed=seed)
         display(Event("Simulating", passing=True))

@@ -41,21 +41,23 @@ _SUFFIXES = {".jsonl": "jsonl", ".srt": "srt", ".vtt": "vtt"}
     "--format",
     "kind",
     type=click.Choice(["text", "jsonl", "srt", "vtt"]),
-    help="Without it, what --output's name says, or text.",
+    help="The default is taken from the suffix of --output, or else is text.",
 )
 @click.option(
-    "--output", "-o", type=click.Path(path_type=Path), help="Write to this new file instead."
+    "--output", "-o", type=click.Path(path_type=Path), help="Write to this new file, not stdout."
 )
 @click.option(
     "--screen/--no-screen",
     default=None,
     help="With --no-screen, nothing is redacted, and speech may be in any language.",
 )
-@click.option("--language", help="A code, such as es. With --no-screen it is detected otherwise.")
-@click.option("--prompt", default="", help="A hint: words that may be said, rightly spelt.")
-@click.option("--words", "with_words", is_flag=True, help="Give each word's times, in jsonl.")
-@click.option("--rate", default=16_000, show_default=True, help="Of raw input, in Hz.")
-@click.option("--channels", default=1, show_default=True, help="Of raw input.")
+@click.option(
+    "--language", help="A code, such as es. With --no-screen, the default is to detect it."
+)
+@click.option("--prompt", default="", help="Words that may be said, to help with their spelling.")
+@click.option("--words", "with_words", is_flag=True, help="Include word timestamps (jsonl only).")
+@click.option("--rate", default=16_000, show_default=True, help="Sample rate of raw input, in Hz.")
+@click.option("--channels", default=1, show_default=True, help="Number of channels in raw input.")
 @recover_option
 @evidence_option
 @max_temp_option
@@ -81,16 +83,16 @@ def command(
     allow_unmonitored_heat: bool,
     as_json: bool,
 ) -> None:
-    """Print a transcript of audio files as it goes, redacted unless you give --no-screen.
+    """Transcribe audio files. Identifiers are redacted unless you give --no-screen.
 
     For a live microphone, give - and pipe in signed 16-bit little-endian samples. Screening misses
     some identifiers, so a transcript is still a draft for a person to review.
     """
-    kind = (
-        "jsonl"
-        if as_json
-        else kind or _SUFFIXES.get(output.suffix.lower() if output else "", "text")
-    )
+    if as_json:
+        kind = "jsonl"
+    elif kind is None:
+        suffix = output.suffix.lower() if output else ""
+        kind = _SUFFIXES.get(suffix, "text")
     if kind in ("srt", "vtt") and len(files) > 1:
         raise click.UsageError("subtitles are for one file at a time")
     if with_words and kind != "jsonl":
@@ -148,7 +150,7 @@ def _passages(
 ) -> Iterator[Passage]:
     if name != "-":
         return transcriber.transcribe(name, prompt=prompt)
-    # A reader of its own, since Python can't exit while a thread is blocked on the shared one.
+    # Use a separate file object: Python can't exit while a thread is blocked on `sys.stdin`.
     pcm = open(os.dup(sys.stdin.fileno()), "rb")  # noqa: SIM115
     return transcriber.transcribe_live(pcm, rate=rate, channels=channels, prompt=prompt)
 

@@ -1,4 +1,4 @@
-"""Screening text in this process, with no gate and no sensor."""
+"""Redacts text in the calling process, with no gate, worker or sensor."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -10,15 +10,15 @@ from thermogate.contracts.screening import Screener
 from thermogate.jobs import SCREEN
 from thermogate.modes.selection import Selector
 from thermogate.privacy.buffer import ReleasedSegment, WithholdingBuffer
-from thermogate.privacy.spans import UNRESOLVED, Stretch, find_identifiers, merge, redact
+from thermogate.privacy.spans import UNRESOLVED, TextRange, find_identifiers, merge, redact
 from thermogate.task import TaskSource, as_task
 
 MAX_TEXT_CHARS = 4_000_000
-_DAY_MS = 86_400_000  # Text that is here already doesn't go stale.
-_USUALLY_HELD = 500
+_DAY_MS = 86_400_000  # In effect no timeout: stored text doesn't go stale as live speech does.
+_BACK_OFF_ABOVE_CHUNKS = 500
 
 Progress = Callable[[int], None]
-"""Is told how many characters are done."""
+"""A callback that receives the number of characters screened so far."""
 
 
 def _ignore(characters: int) -> None:
@@ -26,7 +26,7 @@ def _ignore(characters: int) -> None:
 
 
 class Redactor:
-    """The task's screener, or the best one installed, loaded here."""
+    """Redacts identifiers with the task's screener, or else with the best one installed."""
 
     def __init__(self, task: TaskSource = None, *, observer: Observer = log_event) -> None:
         [mode] = Selector(as_task(task), observer).runnable(SCREEN)
@@ -36,16 +36,16 @@ class Redactor:
     def redact(self, text: str) -> str:
         return redact(text, self.find(text))
 
-    def find(self, text: str, *, on_progress: Progress = _ignore) -> list[Stretch]:
-        """The stretches to redact, as `(start, end)`. Raises `ScreeningError` if in doubt."""
+    def find(self, text: str, *, on_progress: Progress = _ignore) -> list[TextRange]:
+        """The `(start, end)` ranges to redact. Raises `ScreeningError` if in doubt."""
         _check_size(len(text))
-        with _reporting(self.screener, on_progress):
+        with _reporting_progress(self.screener, on_progress):
             return find_identifiers(self.screener, text, self.digest)
 
     def find_in_stream(
         self, chunks: Sequence[str], *, on_progress: Progress = _ignore
-    ) -> list[Stretch]:
-        """The same, as a withholding buffer finds them when it is given one chunk at a time."""
+    ) -> list[TextRange]:
+        """Like `find`, but feeds the text through a withholding buffer, one chunk at a time."""
         starts = [0, *accumulate(map(len, chunks))]
         _check_size(starts[-1])
         buffer = WithholdingBuffer(
@@ -65,9 +65,9 @@ class Redactor:
             elif number < next_try:
                 continue
             released += buffer.release_ready()
-            # Each try reads all that is held, so try less often during a very long run of numbers.
+            # Each attempt reads all the held text, so make fewer during a very long run of numbers.
             held = number - len(released)
-            next_try = number + (held // 4 if held > _USUALLY_HELD else 0)
+            next_try = number + (held // 4 if held > _BACK_OFF_ABOVE_CHUNKS else 0)
             on_progress(starts[len(released)])
         if len(released) < len(chunks):
             raise ScreeningError(UNRESOLVED)
@@ -79,8 +79,8 @@ class Redactor:
 
 
 @contextlib.contextmanager
-def _reporting(screener: Screener, on_progress: Progress) -> Iterator[None]:
-    """A screener that has the attribute `on_progress` calls it during a long text."""
+def _reporting_progress(screener: Screener, on_progress: Progress) -> Iterator[None]:
+    """Install a progress callback, if the screener supports one by having `on_progress`."""
     if not hasattr(screener, "on_progress"):
         yield
         return

@@ -1,4 +1,4 @@
-"""Speech, window by window, through one gate for recognition and another for screening."""
+"""Transcribes audio one window at a time. Recognition and screening each have their own gate."""
 
 import heapq
 import math
@@ -33,11 +33,11 @@ from thermogate.task import TaskSource
 if TYPE_CHECKING:
     from thermogate.media.audio import Window
 
-_ECHO_MS = 300
+_DUPLICATE_WITHIN_MS = 300
 
 
 class Transcriber:
-    """Gives screened text only, unless the task has `screen_transcripts = false`."""
+    """Transcribes speech. Text is screened unless the task sets `screen_transcripts = false`."""
 
     def __init__(self, task: TaskSource = None, **options: Unpack[EngineOptions]) -> None:
         self.engine = Engine(task, jobs=[SPEECH], **options)
@@ -45,9 +45,9 @@ class Transcriber:
     def transcribe(
         self, file: str | os.PathLike[str] | bytes, *, language: str | None = None, prompt: str = ""
     ) -> Iterator[Passage]:
-        """The passages and gaps of an audio file, or of its bytes, in order as they are cleared.
+        """Yield the passages and gaps of an audio file, or of its bytes, in order.
 
-        `prompt` is a hint: words that may be said, spelt as they should be.
+        `prompt` lists words that may be said, to help the model spell them.
         """
         return chain.from_iterable(Transcription(self.engine, language, prompt).read_file(file))
 
@@ -60,7 +60,10 @@ class Transcriber:
         language: str | None = None,
         prompt: str = "",
     ) -> Iterator[Passage]:
-        """The same for signed 16-bit little-endian samples as they come. Stale audio is a gap."""
+        """Like `transcribe`, for a live stream of signed 16-bit little-endian samples.
+
+        Audio that has waited too long to be processed becomes a gap.
+        """
         from thermogate.media import audio, decoding
 
         check_whole("rate", rate, 4000, 384_000)
@@ -71,7 +74,7 @@ class Transcriber:
         return chain.from_iterable(Transcription(self.engine, language, prompt).read(stamped))
 
     def prepare(self) -> Result | None:
-        """As `Engine.prepare`."""
+        """Load the models now. See `Engine.prepare`."""
         return self.engine.prepare()
 
     def close(self) -> None:
@@ -85,27 +88,31 @@ class Transcriber:
 
 
 class Transcription:
-    """One recording or stream on its way to text. Other work may run between two windows.
+    """The transcription of one recording or stream. Other work may run between its windows.
 
-    Making one raises `RequestRefusedError` or `ContractError` if it can't be done as asked.
+    The constructor raises `RequestRefusedError` or `ContractError` for unsupported arguments.
     """
 
     def __init__(self, engine: Engine, language: str | None, prompt: str) -> None:
         task = engine.task
         self.screened = task.screen_transcripts
-        self.heard_ms = 0
+        self.duration_ms = 0
         self._engine = engine
-        named = language or task.speech_language
-        if self.screened and named != task.speech_language:
-            why = f"language must be '{task.speech_language}', as transcripts are screened in that"
+        requested_language = language or task.speech_language
+        if self.screened and requested_language != task.speech_language:
+            why = f"language must be '{task.speech_language}', the language that is screened"
             raise RequestRefusedError(why, RefusalCode.UNSUPPORTED)
         if prompt and not all(mode.offer.takes_hint for mode in engine.ladders[SPEECH].modes):
             raise RequestRefusedError("the speech model takes no prompt", RefusalCode.UNSUPPORTED)
-        named = None if named == "auto" else named
-        # Every window is asked the same, but for its audio and the language that was heard last.
-        self._request = SpeechRequest(bytes(BYTES_PER_MS), named or "en", prompt=prompt)
+        requested_language = None if requested_language == "auto" else requested_language
+        # A template for each window's request, in which only the audio and the language change.
+        self._request = SpeechRequest(
+            bytes(BYTES_PER_MS), requested_language or "en", prompt=prompt
+        )
         if not self.screened:
-            self._request = replace(self._request, other_languages="ignore" if named else "follow")
+            self._request = replace(
+                self._request, other_languages="ignore" if requested_language else "follow"
+            )
 
     def read_file(
         self, file: str | os.PathLike[str] | bytes, max_ms: float = math.inf
@@ -115,19 +122,21 @@ class Transcription:
         return self.read(audio.cut_at_pauses(decoding.decode_file(file, max_ms)))
 
     def read(self, windows: Iterable["Window"]) -> Iterator[list[Passage]]:
-        """What each window releases."""
-        engine, hint = self._engine, self._request.prompt
+        """Transcribe the windows, and after each one yield the passages that can be released."""
+        engine = self._engine
+        hint = self._request.prompt
         held = HeldText(engine.ladders[SCREEN], engine.clock) if self.screened else None
         with engine.turn:
-            gap = held.learn(hint) if held and hint.strip() else None
+            gap = held.screen_hint(hint) if held and hint.strip() else None
         if gap:
             yield [replace(gap, end_ms=None)]
             return
         for window in windows:
-            self.heard_ms = window.end_ms
+            self.duration_ms = window.end_ms
             with engine.turn:
-                heard, passages = self._recognise(window), []
-                for passage in held.add(heard, window) if held else heard:
+                recognised = self._recognise(window)
+                passages = []
+                for passage in held.add(recognised, window) if held else recognised:
                     passages.append(replace(passage, screened=self.screened))
                     if passage.stopped:
                         break
@@ -139,13 +148,14 @@ class Transcription:
         yield passages
 
     def as_transcript(self, passages: list[Passage]) -> Transcript:
-        spoken: Counter[str] = Counter({self._request.language: 0})
+        """Collect passages into a transcript, whose language is the one spoken for longest."""
+        spoken_ms: Counter[str] = Counter({self._request.language: 0})
         for each in passages:
-            spoken[each.language or self._request.language] += (each.end_ms or 0) - each.start_ms
-        return Transcript(passages, self.heard_ms, spoken.most_common(1)[0][0], self.screened)
+            spoken_ms[each.language or self._request.language] += (each.end_ms or 0) - each.start_ms
+        return Transcript(passages, self.duration_ms, spoken_ms.most_common(1)[0][0], self.screened)
 
     def _recognise(self, window: "Window") -> list[Passage]:
-        """A window's gaps and unscreened phrases, in order of time."""
+        """Recognise one window. Returns its gaps and unscreened phrases, in time order."""
         passages = [
             Passage(
                 start_ms=each.start_ms, end_ms=each.end_ms, reason=INVALID_INPUT, detail=each.detail
@@ -154,33 +164,37 @@ class Transcription:
         ]
         if window.end_ms == window.start_ms:
             return passages
-        # Each track is heard alone: in a mix, one voice would drown another.
-        sounding = [pcm for pcm in dict.fromkeys(window.tracks) if pcm.strip(b"\0")]
-        for pcm in sounding or window.tracks[:1]:
-            heard = self._recognise_track(window, pcm)
-            heard = [each for each in heard if not any(_is_echo(each, old) for old in passages)]
-            passages = list(heapq.merge(passages, heard, key=lambda passage: passage.start_ms))
+        # Recognise each distinct track separately: in a mix, one voice could mask another.
+        audible = [pcm for pcm in dict.fromkeys(window.tracks) if pcm.strip(b"\0")]
+        for pcm in audible or window.tracks[:1]:
+            recognised = self._recognise_track(window, pcm)
+            recognised = [
+                each for each in recognised if not any(_is_duplicate(each, old) for old in passages)
+            ]
+            passages = list(heapq.merge(passages, recognised, key=lambda passage: passage.start_ms))
         return passages
 
     def _recognise_track(self, window: "Window", pcm: bytes) -> list[Passage]:
-        engine, request = self._engine, replace(self._request, pcm=pcm)
-        # Nothing is recognised unless it could then be screened.
-        result, heard = engine.ladders[SCREEN].get_ready() if self.screened else None, None
+        engine = self._engine
+        request = replace(self._request, pcm=pcm)
+        recognised = None
+        # If the screener isn't ready, the text could not be released, so don't recognise it.
+        result = engine.ladders[SCREEN].get_ready() if self.screened else None
         if result is None:
             queued_at = window.arrived_at and min(window.arrived_at, engine.clock())
-            result, heard = engine.ladders[SPEECH].run(request, queued_at)
+            result, recognised = engine.ladders[SPEECH].run(request, queued_at)
         engine.account(result)
-        if not heard:
-            # A model that refuses one window, for its language say, would refuse them all.
+        if not recognised:
+            # A model that refuses one window (for its language, say) would refuse all, so stop.
             result = replace(result, stopped=result.stopped or result.reason == INVALID_INPUT)
             return [gap_for(window.start_ms, window.end_ms, result)]
         if request.other_languages == "follow":
-            self._request = replace(self._request, language=heard.language)
-        phrases = heard.phrases
-        if self.screened and heard.language != request.language:
+            self._request = replace(self._request, language=recognised.language)
+        phrases = recognised.phrases
+        if self.screened and recognised.language != request.language:
             phrases = (Phrase(0, window.end_ms - window.start_ms, "", UNSUPPORTED_LANGUAGE),)
         return [
-            self._as_passage(phrase, window.start_ms, heard.language, result)
+            self._as_passage(phrase, window.start_ms, recognised.language, result)
             for phrase in phrases
             if phrase.gap or phrase.text.strip()
         ]
@@ -211,9 +225,9 @@ class Transcription:
         )
 
 
-def _is_echo(passage: Passage, other: Passage) -> bool:
+def _is_duplicate(passage: Passage, other: Passage) -> bool:
     """Whether two tracks have the same words, or the same gap, at the same time."""
     if passage.text is None or other.text is None:
         return passage == other
     words, other_words = (re.findall(r"\w+", text.lower()) for text in (passage.text, other.text))
-    return words == other_words and abs(passage.start_ms - other.start_ms) <= _ECHO_MS
+    return words == other_words and abs(passage.start_ms - other.start_ms) <= _DUPLICATE_WITHIN_MS

@@ -1,1 +1,4 @@
-"""Releasing only text that a screener has cleared. No I/O: the screener and clock are passed in."""
+"""Releases text only after a screener has checked it for identifiers.
+
+Nothing here does I/O: the caller passes in the screener and the clock.
+"""

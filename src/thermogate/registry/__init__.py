@@ -1,1 +1,1 @@
-"""Finding installed plugins and collecting what they offer."""
+"""Finds installed plugins, and collects what they offer."""

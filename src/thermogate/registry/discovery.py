@@ -1,7 +1,7 @@
-"""What is installed. Kind, API version and owner are known before anything is imported.
+"""Finds installed plugins. Their kind, API version and package are known without importing them.
 
-pluggy's own entry-point loader is not used: it drops a duplicate name silently, one import error
-stops the rest, and a misspelt hook does nothing.
+This doesn't use pluggy's entry-point loader, which silently drops a duplicate name, stops at the
+first import error, and ignores a misspelt hook.
 """
 
 from collections.abc import Callable, Collection
@@ -33,15 +33,16 @@ _REPAIR = "Repair, upgrade or uninstall that package"
 
 
 class Plugin:
-    """One entry point. It is imported when its offers are first asked for."""
+    """One plugin entry point. Its module is imported the first time that `offers` is called."""
 
     def __init__(self, entry_point: importlib_metadata.EntryPoint) -> None:
         self._entry_point = entry_point
         self.name: str = entry_point.name
         self.group: str = entry_point.group
         self.kind = self.group.rpartition(".")[2]
-        self.is_for_this_api = self.group in [kind.group for kind in Kind]
-        self.rivals: list[Plugin] = []
+        self.matches_api_version = self.group in [kind.group for kind in Kind]
+        self.duplicates: list[Plugin] = []
+        """Other installed plugins with the same kind and name."""
 
     @cached_property
     def owner(self) -> str:
@@ -55,25 +56,25 @@ class Plugin:
 
     @property
     def summary(self) -> str:
-        """Its package's description, which costs no import."""
+        """The summary in its package's metadata. Reading it doesn't import the plugin."""
         owner = self._entry_point.dist
         return str(owner.metadata.get("Summary", "")) if owner else ""
 
     def offers(self, **arguments: Any) -> list[Any]:
-        """Call the plugin's hook, or read its file if it is only data."""
+        """Call the plugin's hook or, for a catalog that is a TOML file, read that file."""
         return self.ask(lambda: self._collect(arguments))
 
-    def ask(self, question: Callable[[], _T]) -> _T:
-        """Run some of the plugin's code. Any fault of its own comes out as a `PluginError`."""
+    def ask(self, function: Callable[[], _T]) -> _T:
+        """Call a function that runs plugin code, turning unexpected errors into `PluginError`."""
         try:
-            return question()
+            return function()
         except (ConfigurationError, PluginError):
             raise
         except (Exception, SystemExit) as error:
             raise self.broken(error) from error
 
     def broken(self, cause: BaseException | str, fix: str = _REPAIR) -> PluginError:
-        """An error that names this plugin, its package, the cause and the fix."""
+        """Make an error that names this plugin, its package, the cause and the fix."""
         if isinstance(cause, BaseException):
             cause = f"{type(cause).__name__}: {cause}"
         return PluginError(
@@ -82,14 +83,14 @@ class Plugin:
         )
 
     def _check_registration(self) -> None:
-        if not self.is_for_this_api:
+        if not self.matches_api_version:
             known = ", ".join(kind.group for kind in Kind)
             raise self.broken(
-                f"it registers under {self.group}, but this core reads {known}",
+                f"it registers under {self.group}, but this version of thermogate reads {known}",
                 f"Install a release of it that is for API {hooks.API_VERSION}, or uninstall it",
             )
-        if self.rivals:
-            others = " and ".join(rival.owner for rival in self.rivals)
+        if self.duplicates:
+            others = " and ".join(duplicate.owner for duplicate in self.duplicates)
             raise self.broken(
                 f"{others} has a plugin of the same kind and name",
                 "Uninstall one, or rename its entry point",
@@ -97,7 +98,7 @@ class Plugin:
 
     @cached_property
     def _hook(self) -> pluggy.HookCaller:
-        # A manager of its own keeps one plugin's mistakes from the others.
+        # Each plugin gets its own manager, so that a broken one can't affect the others.
         manager = pluggy.PluginManager(PROJECT)
         manager.add_hookspecs(hooks)
         manager.register(self._entry_point.load(), self.name)
@@ -106,7 +107,7 @@ class Plugin:
         if not hook.get_hookimpls():
             raise self.broken(
                 f"it has no function {name} marked with @thermogate.hookimpl",
-                "Spell its hook that way, or uninstall the package",
+                "Rename its hook to that, or uninstall the package",
             )
         manager.check_pending()
         return hook
@@ -130,15 +131,15 @@ class Plugin:
                 try:
                     return read_catalog(Path(folder, name))
                 except ConfigurationError as error:
-                    raise self.broken(str(error), "Mend that file") from None
+                    raise self.broken(str(error), "Fix that file") from None
         raise self.broken(f"it has no file {self.module}/{name}")
 
     def _check_accepted(self, hook: pluggy.HookCaller, arguments: dict[str, Any]) -> None:
-        """A hook may leave out arguments, but what a task sets must never be silently ignored."""
-        taken = {name for each in hook.get_hookimpls() for name in each.argnames}
+        """Refuse a task that sets `model` or `options` if the hook would silently ignore it."""
+        accepted = {name for each in hook.get_hookimpls() for name in each.argnames}
         options = arguments.get("options", Options())
         for name, given in (("model", arguments.get("model")), ("options", options.values)):
-            if given and name not in taken:
+            if given and name not in accepted:
                 raise options.error(
                     f"{name} must be left out: the plugin '{self.name}' takes no {name}"
                 )
@@ -147,27 +148,27 @@ class Plugin:
 def _offer_type(kind: str) -> type:
     if kind != Kind.COMMANDS:
         return _OFFER_TYPES[kind]
-    import click  # Only here, so that a worker or a library user never pays for it.
+    import click  # Imported late, so that workers and library users don't pay for it.
 
     return click.Command
 
 
 class Registry:
-    """The installed plugins, by kind and name. Never in the order of discovery."""
+    """The installed plugins, sorted by kind and name so that install order never matters."""
 
     def __init__(self, allowed: Collection[str] | None = None) -> None:
-        """`allowed` names the only plugins that may be imported."""
+        """If `allowed` is given, only the plugins that it names may be imported."""
         found = importlib_metadata.entry_points()
         plugins = [Plugin(entry) for entry in found if entry.group.startswith(f"{PROJECT}.")]
-        current = {(each.kind, each.name) for each in plugins if each.is_for_this_api}
+        current = {(each.kind, each.name) for each in plugins if each.matches_api_version}
         self.installed = sorted(
-            # A package may serve several API versions, and is no worse for it.
-            (p for p in plugins if p.is_for_this_api or (p.kind, p.name) not in current),
+            # A package may register for several API versions. Keep only the entry for this one.
+            (p for p in plugins if p.matches_api_version or (p.kind, p.name) not in current),
             key=lambda plugin: (plugin.kind, plugin.name),
         )
         self._allowed = allowed
         for plugin in self.installed:
-            plugin.rivals = [
+            plugin.duplicates = [
                 other
                 for other in self.installed
                 if other is not plugin and (other.group, other.name) == (plugin.group, plugin.name)
@@ -180,7 +181,7 @@ class Registry:
         return [each for each in self.installed if each.kind == kind and self.allows(each)]
 
     def named(self, kind: Kind, name: str, key: str, source: str) -> Plugin:
-        """The plugin that a task names at `key`."""
+        """Look up a plugin by name. `key` and `source` say where the task named it, for errors."""
         plugins = self.of_kind(kind)
         for plugin in plugins:
             if plugin.name == name:

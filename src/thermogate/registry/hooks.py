@@ -1,4 +1,4 @@
-"""The hooks. Each kind of plugin has one, and an entry-point group that carries the API version."""
+"""The plugin hooks. Each kind of plugin has one hook, and one versioned entry-point group."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -22,6 +22,8 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 
 class Kind(StrEnum):
+    """The kinds of plugin."""
+
     SENSORS = "sensors"
     CLOCKS = "clocks"
     PROVIDERS = "providers"
@@ -46,19 +48,19 @@ def thermogate_sensors(host: Host, options: Options) -> Iterable[Sensor]:
 
 @hookspec
 def thermogate_clocks(host: Host, options: Options) -> Iterable[ClockControl]:
-    """Offer ways to cap this host's clock."""
+    """Offer ways to limit this host's CPU clock speed."""
     raise NotImplementedError
 
 
 @hookspec
 def thermogate_providers(model: str | None, options: Options) -> Iterable[ProviderOffer]:
-    """Offer the model that the task names or, given `None`, the plugin's own choice of modes."""
+    """Offer the model that the task names. If `model` is `None`, offer the plugin's defaults."""
     raise NotImplementedError
 
 
 @hookspec
 def thermogate_screeners(model: str | None, options: Options) -> Iterable[ScreenerOffer]:
-    """Offer a screener, on the model that the task names or on the plugin's own."""
+    """Offer a screener that uses the model that the task names, or else the plugin's default."""
     raise NotImplementedError
 
 
@@ -70,5 +72,5 @@ def thermogate_catalogs() -> Iterable[TierCatalog]:
 
 @hookspec
 def thermogate_commands() -> Iterable["click.Command"]:
-    """Offer the command that has the entry point's name."""
+    """Offer a command. Its name must be the entry point's name."""
     raise NotImplementedError

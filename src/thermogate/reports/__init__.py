@@ -1,1 +1,1 @@
-"""What a run leaves behind: its results, its evidence, and charts of that."""
+"""A run's outputs: results files, subtitles, charts, simulations and the heat test."""

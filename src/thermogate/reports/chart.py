@@ -1,4 +1,4 @@
-"""A run's evidence as one picture, or one page that holds it. Needs the `report` extra."""
+"""Draws a run's evidence log as an image or an HTML page. Needs the `report` extra."""
 
 import base64
 import io
@@ -14,7 +14,10 @@ from matplotlib.figure import Figure
 from thermogate.contracts.checks import MAX_MEMORY_BYTES
 from thermogate.engine.evidence import Line, Outcome, Reading, Session, Start
 
-_INK, _LIMIT, _HELD, _MUTED = "#1f5f8b", "#b3261e", "#c77700", "#6b7280"
+_DATA_COLOR = "#1f5f8b"
+_LIMIT_COLOR = "#b3261e"
+_HELD_COLOR = "#c77700"
+_MUTED_COLOR = "#6b7280"
 _STYLE = {
     "font.size": 10,
     "axes.spines.top": False,
@@ -27,13 +30,13 @@ _STYLE = {
 }
 _SOURCES = {"measured": "Measured", "synthetic": "Synthetic", "simulated": "Simulated"}
 _STATES = ("nominal", "fair", "serious", "critical")
-_MOST_POINTS = 4000
+_MAX_POINTS = 4000
 _PAUSE_BINS = 120
-_LEAST_PAUSE_BIN_S = 2
+_MIN_PAUSE_BIN_S = 2
 
 
 class _Series:
-    """Points over time. Past a few thousand, neighbours merge into their lowest and highest."""
+    """A time series. A long one is downsampled to the minimum and maximum of each time bucket."""
 
     def __init__(self) -> None:
         self.points: list[tuple[float, float]] = []
@@ -42,39 +45,45 @@ class _Series:
     def add(self, t_s: float, value: float) -> None:
         self.count += 1
         self.points.append((t_s, value))
-        if len(self.points) > 2 * _MOST_POINTS:
-            width_s = (t_s - self.points[0][0]) / (_MOST_POINTS / 4) or 1
-            buckets = defaultdict(list)
-            for point in self.points:
-                buckets[point[0] // width_s, math.isnan(point[1])].append(point)
-            ends = (
-                pick(each, key=lambda p: p[1]) for each in buckets.values() for pick in (min, max)
-            )
-            self.points = sorted(set(ends), key=lambda point: point[0])
+        if len(self.points) > 2 * _MAX_POINTS:
+            self._downsample(t_s)
+
+    def _downsample(self, latest_s: float) -> None:
+        width_s = (latest_s - self.points[0][0]) / (_MAX_POINTS / 4) or 1
+        buckets = defaultdict(list)
+        for point in self.points:
+            t_s, value = point
+            # Unknown values get their own bucket, so that breaks in the line are kept.
+            buckets[t_s // width_s, math.isnan(value)].append(point)
+        extremes = set()
+        for bucket in buckets.values():
+            extremes.add(min(bucket, key=lambda point: point[1]))
+            extremes.add(max(bucket, key=lambda point: point[1]))
+        self.points = sorted(extremes, key=lambda point: point[0])
 
 
 class Chart:
+    """A chart of one evidence log: heat, pauses, clock, memory, latency, modes and holds."""
+
     def __init__(self, lines: Iterable[Line]) -> None:
         self._series: dict[str, _Series] = defaultdict(_Series)
         self._holds: dict[str, _Series] = defaultdict(_Series)
         self._reasons: Counter[str] = Counter()
         self._recoveries: list[float] = []
         self._starts: list[Start] = []
-        self._end_s = offset_s = 0.0
+        self._end_s = 0.0
         self._paused_s = 0.0
         self._last_total_s = math.inf
+        offset_s = 0.0
         for line in lines:
-            if isinstance(line, Start):  # A resumed batch goes on from where the last run ended.
+            if isinstance(line, Start):  # A resumed batch is drawn after the previous run.
                 offset_s = self._end_s
-                self._last_total_s = math.inf  # A run's total starts with its qualification's.
+                # Ignore the run's first total, which is time paused during qualification.
+                self._last_total_s = math.inf
                 self._starts.append(line)
             self._end_s = max(self._end_s, offset_s + line.t_s)
-            self._take(line, offset_s + line.t_s)
-        self._unit, self._unit_s = next(
-            (unit, size)
-            for unit, size in (("hours", 3600), ("minutes", 60), ("seconds", 1))
-            if self._end_s >= 3 * size or size == 1
-        )
+            self._add_line(line, offset_s + line.t_s)
+        self._unit, self._unit_s = _time_unit(self._end_s)
 
     @property
     def title(self) -> str:
@@ -83,7 +92,7 @@ class Chart:
         return f"{sources} run: {counts} in {self._end_s / self._unit_s:.0f} {self._unit}"
 
     def render(self, kind: str) -> bytes:
-        """As `html`, `png`, `svg` or `pdf`. None of them refers to anything outside itself."""
+        """Render as `html`, `png`, `svg` or `pdf`. The file loads no external resources."""
         stream = io.BytesIO()
         with rc_context(_STYLE):  # type: ignore[arg-type]
             self._draw().savefig(stream, format="svg" if kind == "html" else kind, dpi=110)
@@ -96,10 +105,10 @@ class Chart:
         )
         return _PAGE.format(title=self.title, picture=picture, rows=rows).encode()
 
-    def _take(self, line: Line, t_s: float) -> None:
+    def _add_line(self, line: Line, t_s: float) -> None:
         series = self._series
         if isinstance(line, Reading):
-            self._take_reading(line, t_s)
+            self._add_reading(line, t_s)
         elif isinstance(line, Outcome):
             self._reasons[line.reason] += 1
             if line.reason != "ready":
@@ -114,7 +123,7 @@ class Chart:
         elif isinstance(line, Session) and line.ended_by == "recovery":
             self._recoveries.append(t_s)
 
-    def _take_reading(self, line: Reading, t_s: float) -> None:
+    def _add_reading(self, line: Reading, t_s: float) -> None:
         series = self._series
         # NaN breaks the line where a reading was unknown.
         headroom_c = math.nan if line.headroom_c is None else line.headroom_c
@@ -158,91 +167,99 @@ class Chart:
     def _draw_heat(self, axes: Any) -> None:
         if self._has_any("degrees"):
             axes.set(title="Temperature", ylabel="\u00b0C")
-            axes.plot(*self._xy("degrees"), color=_INK, linewidth=0.6, label="reading")
-            axes.plot(*self._xy("limit"), "--", color=_LIMIT, drawstyle="steps-post", label="limit")
+            axes.plot(*self._xy("degrees"), color=_DATA_COLOR, linewidth=0.6, label="reading")
+            axes.plot(
+                *self._xy("limit"), "--", color=_LIMIT_COLOR, drawstyle="steps-post", label="limit"
+            )
         elif self._has_any("over"):
             axes.set(title="Temperature", ylabel="\u00b0C from the limit")
-            axes.plot(*self._xy("over"), color=_INK, linewidth=0.6, label="reading")
-            axes.axhline(0, linestyle="--", color=_LIMIT, label="limit")
+            axes.plot(*self._xy("over"), color=_DATA_COLOR, linewidth=0.6, label="reading")
+            axes.axhline(0, linestyle="--", color=_LIMIT_COLOR, label="limit")
         elif self._has_any("state"):
             axes.set(title="Thermal state", yticks=range(4), yticklabels=_STATES, ylim=(-0.3, 3.3))
-            axes.plot(*self._xy("state"), color=_INK, drawstyle="steps-post", label="reading")
-            axes.axhline(1.5, linestyle="--", color=_LIMIT, label="limit")
+            axes.plot(
+                *self._xy("state"), color=_DATA_COLOR, drawstyle="steps-post", label="reading"
+            )
+            axes.axhline(1.5, linestyle="--", color=_LIMIT_COLOR, label="limit")
         else:
             monitored = any(start.heat_monitored for start in self._starts)
-            _say(axes, "Temperature", "unknown" if monitored else "unmonitored")
+            _draw_placeholder(axes, "Temperature", "unknown" if monitored else "unmonitored")
             return
         _legend(axes)
 
     def _draw_pauses(self, axes: Any) -> None:
         title, totals = "Paused for heat", self._series["paused"].points
         if not self._paused_s:
-            _say(axes, title, "never" if totals else "not in this log")
+            _draw_placeholder(axes, title, "never" if totals else "not in this log")
             return
-        # The log has a running total, so a bin's share is the total's slope across it.
-        bins = math.ceil(min(self._end_s / _LEAST_PAUSE_BIN_S, _PAUSE_BINS)) or 1
+        # The log has a running total of paused time, so each bin shows that total's slope.
+        bins = math.ceil(min(self._end_s / _MIN_PAUSE_BIN_S, _PAUSE_BINS)) or 1
         edges_s = np.linspace(0, self._end_s or 1, bins + 1)
         times_s, totals_s = zip(*totals, strict=True)
         paused_s = np.interp(edges_s, times_s, totals_s)
         shares = 100 * np.diff(paused_s) / np.diff(edges_s)
-        axes.stairs(shares, edges_s / self._unit_s, fill=True, color=_INK, alpha=0.6)
+        axes.stairs(shares, edges_s / self._unit_s, fill=True, color=_DATA_COLOR, alpha=0.6)
         total = f"{self._paused_s / self._unit_s:,.1f} {self._unit}"
         axes.set(title=f"{title}: {total}", ylabel="% of time", ylim=(0, 100))
 
     def _draw_clock(self, axes: Any) -> None:
         if not self._has_any("speed"):
-            _say(axes, "Clock cap", "not controlled")
+            _draw_placeholder(axes, "Clock cap", "not controlled")
             return
-        axes.plot(*self._xy("speed"), color=_INK, linewidth=0.6, drawstyle="steps-post")
+        axes.plot(*self._xy("speed"), color=_DATA_COLOR, linewidth=0.6, drawstyle="steps-post")
         axes.set(title="Clock cap", ylabel="% of full", ylim=(0, 105))
 
     def _draw_memory(self, axes: Any) -> None:
         if not self._has_any("memory"):
             is_simulated = self._starts[-1].source == "simulated"
-            _say(axes, "Available memory", "not simulated" if is_simulated else "unknown")
+            _draw_placeholder(
+                axes, "Available memory", "not simulated" if is_simulated else "unknown"
+            )
             return
-        axes.plot(*self._xy("memory"), color=_INK, linewidth=0.8)
+        axes.plot(*self._xy("memory"), color=_DATA_COLOR, linewidth=0.8)
         axes.set(title="Available memory", ylabel="MiB", ylim=(0, axes.dataLim.y1 * 1.12 or 1))
         if self._has_any("pressure"):
             marks = self._xy("pressure")
-            axes.plot(*marks, "x", color=_HELD, markersize=5, clip_on=False, label="under pressure")
+            axes.plot(
+                *marks, "x", color=_HELD_COLOR, markersize=5, clip_on=False, label="under pressure"
+            )
             _legend(axes)
 
     def _draw_latency(self, axes: Any) -> None:
         if not self._series["budget"].points:
-            _say(axes, "Latency", "no call was made")
+            _draw_placeholder(axes, "Latency", "no call was made")
             return
-        axes.plot(*self._xy("released"), ".", color=_INK, markersize=3, label="released")
-        axes.plot(*self._xy("held"), "x", color=_HELD, markersize=5, label="held")
+        axes.plot(*self._xy("released"), ".", color=_DATA_COLOR, markersize=3, label="released")
+        axes.plot(*self._xy("held"), "x", color=_HELD_COLOR, markersize=5, label="held")
         starts, budgets = self._xy("budget")
-        ends = [0, *starts[1:], self._end_s / self._unit_s], [*budgets, budgets[-1]]
-        # A budget that the task doesn't state grows with a call's size, and leaves out its pauses.
+        budget_line = [0, *starts[1:], self._end_s / self._unit_s], [*budgets, budgets[-1]]
+        # A default budget grows with a call's size and excludes pauses, so a call may be above it.
         is_exceeded = max(self._xy("released")[1], default=0) > max(budgets)
         label = "budget for an ordinary call, less pauses" if is_exceeded else "budget"
-        axes.plot(*ends, "--", color=_LIMIT, drawstyle="steps-post", label=label)
+        axes.plot(*budget_line, "--", color=_LIMIT_COLOR, drawstyle="steps-post", label=label)
         axes.set(title="Latency", ylabel="seconds", ylim=(0, axes.dataLim.y1 * 1.12))
         _legend(axes)
 
     def _draw_modes(self, axes: Any) -> None:
         count = max(start.modes for start in self._starts)
-        axes.plot(*self._xy("mode"), "|", color=_INK, markersize=9)
+        axes.plot(*self._xy("mode"), "|", color=_DATA_COLOR, markersize=9)
         labels = ["0 (best)", *map(str, range(1, count))][:count]
         axes.set(
             title="Mode in use", yticks=range(count), yticklabels=labels, ylim=(count - 0.4, -0.6)
         )
         for index, t_s in enumerate(self._recoveries):
             label = None if index else "recovery"
-            axes.axvline(t_s / self._unit_s, color=_MUTED, linestyle=":", label=label)
+            axes.axvline(t_s / self._unit_s, color=_MUTED_COLOR, linestyle=":", label=label)
         if self._recoveries:
             _legend(axes)
 
     def _draw_holds(self, axes: Any) -> None:
         if not self._holds:
-            _say(axes, "Holds by reason", "none")
+            _draw_placeholder(axes, "Holds by reason", "none")
             return
         for row, holds in enumerate(self._holds.values()):
             times = [t_s / self._unit_s for t_s, _ in holds.points]
-            axes.plot(times, [row] * len(times), "|", color=_HELD, markersize=9)
+            axes.plot(times, [row] * len(times), "|", color=_HELD_COLOR, markersize=9)
         labels = [f"{reason} ({holds.count:,})" for reason, holds in self._holds.items()]
         axes.set(title="Holds by reason", yticks=range(len(labels)), yticklabels=labels)
         axes.set_ylim(len(labels) - 0.4, -0.6)
@@ -255,16 +272,27 @@ class Chart:
         return [t_s / self._unit_s for t_s, _ in points], [value for _, value in points]
 
 
-def _say(axes: Any, title: str, words: str) -> None:
+def _time_unit(duration_s: float) -> tuple[str, int]:
+    """The name of the unit for the time axis, and its length in seconds."""
+    if duration_s >= 3 * 3600:
+        return "hours", 3600
+    if duration_s >= 3 * 60:
+        return "minutes", 60
+    return "seconds", 1
+
+
+def _draw_placeholder(axes: Any, title: str, words: str) -> None:
     axes.set(title=title, yticks=[])
-    axes.text(0.5, 0.5, words, color=_MUTED, ha="center", va="center", transform=axes.transAxes)
+    axes.text(
+        0.5, 0.5, words, color=_MUTED_COLOR, ha="center", va="center", transform=axes.transAxes
+    )
 
 
 def _legend(axes: Any) -> None:
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0, borderpad=0.1)
 
 
-# Only fixed words and numbers are filled in: a log's reasons are checked as it is read.
+# Nothing needs escaping: only fixed words, numbers and validated reason codes are filled in.
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">

@@ -1,4 +1,4 @@
-"""The engine's own ladder, gate and governor on a simulated device, with input always waiting."""
+"""Runs the real ladder, gate and governor on a simulated device that always has input waiting."""
 
 import math
 import random
@@ -17,36 +17,43 @@ from thermogate.task import Task
 
 
 class Policy(StrEnum):
+    """How heat is managed in a simulation."""
+
     PACED = "paced"
-    """The engine, as the task sets it up."""
+    """By the engine, as the task configures it."""
     UNGOVERNED = "ungoverned"
-    """A plain loop, which leaves it to the firmware to throttle."""
+    """Not at all: calls run in a plain loop, and the firmware throttles."""
     PAUSING_LIMIT = "pausing_limit"
-    """The most that pausing could do: the device is held exactly at its limit."""
+    """By ideal pausing, which holds the device exactly at its limit. An upper bound."""
     CLOCK_LIMIT = "clock_limit"
-    """The same, with a clock that can take any speed down to the board's lowest."""
+    """The same, but it can also set any clock speed down to the board's lowest."""
 
 
 class Scenario(Struct, frozen=True):
+    """The board and the workload to simulate."""
+
     board: Board
     work_s: float
-    """A call's usual length, unthrottled."""
+    """The typical duration of a call at full speed."""
     task: Task = Task()
     """Gives the budget, `max_temp_c`, `control_clock`, and the first mode's `max_thermal`."""
     jitter: float = 0.03
-    """The deviation of the logarithm of a call's length."""
+    """The standard deviation of the logarithm of a call's duration."""
     seconds: float = 3600
     seed: int = 0
 
 
 class Score(Struct, frozen=True):
+    """The results of one simulation."""
+
     on_time: int
+    """The number of released results."""
     work: float
-    """The released results, and the share of one more that was under way at the end."""
+    """`on_time`, plus the completed fraction of the call that was running at the end."""
     throttled_share: float
     peak_c: float
     longest_wait_s: float
-    """Between two results, or between the last one and the end."""
+    """The longest time between two results, or between the last one and the end."""
     lost: dict[str, int]
     """Calls that ran and were withheld, by reason."""
 
@@ -61,7 +68,9 @@ def simulate(
     else:
         call = _PlainLoop(device, scenario, policy).call
 
-    released_at, lost, unfinished = [0.0], Counter[str](), 0.0
+    released_at = [0.0]
+    lost = Counter[str]()
+    unfinished = 0.0
     while device.now_s < scenario.seconds:
         work_s = scenario.work_s * generator.lognormvariate(0, scenario.jitter)
         done_before_s = device.done_s
@@ -85,7 +94,7 @@ def simulate(
 
 
 class _PlainLoop:
-    """Calls back to back, with no gate and no budget: ungoverned, or ideally held at the limit."""
+    """Runs calls back to back with no gate or budget, for every policy except `PACED`."""
 
     def __init__(self, device: SimulatedDevice, scenario: Scenario, policy: Policy) -> None:
         self._device = device

@@ -1,15 +1,15 @@
-"""Heat and memory on Linux, read straight from `/sys` and `/proc`."""
+"""Heat and memory sensors for Linux, which read `/sys` and `/proc` directly."""
 
 from msgspec import Struct
 
 from thermogate import Host, Options, Sensor, hookimpl
 from thermogate.builtin.linux.heat import LinuxHeat
 from thermogate.builtin.linux.memory import LinuxMemory
-from thermogate.builtin.linux.probes import Named
+from thermogate.builtin.linux.probes import NamedSensor
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    use: tuple[Named, ...] = ()
+    use: tuple[NamedSensor, ...] = ()
     ignore: tuple[str, ...] = ()
     root: str | None = None
 

@@ -1,4 +1,4 @@
-"""All that is known about particular boards and chips. To support another, add a row."""
+"""What is known about particular boards and chips. To support another, add a row to `CHIPS`."""
 
 import re
 
@@ -6,24 +6,26 @@ from msgspec import Struct
 
 
 class Chip(Struct, frozen=True):
-    """A rule for zones, hwmon chips and their labels. It matches the whole of a `plain` name."""
+    """How to treat the thermal zones, hwmon chips or labels whose names match a pattern."""
 
     pattern: str
+    """A regular expression for the whole name, after `normalize_name`."""
     ignored: str | None = None
-    """Why it isn't read; `None` for a processor die."""
+    """Why the sensor is not read, or `None` if it is on a CPU or accelerator and is read."""
     candidate: bool = False
-    """It is ignored, but could be the processor's, so a user may want to name it."""
+    """It is ignored, but could be the CPU's sensor, so users are told how to select it."""
     constant: bool = False
-    """It reads the same whatever the heat, so not even a tie to the CPU's clock makes it count."""
+    """It always reads the same, so it is ignored even if the kernel throttles the CPU by it."""
     accelerator: bool = False
-    """It says little of the CPU's heat, and stops answering while it is powered down."""
+    """It is on a GPU or NPU: it says little about the CPU, and is unreadable when powered down."""
     crit_only_throttles: bool = False
-    """Its `crit` is where it slows down by design, so it is never critical."""
+    """Its `crit` temperature is where it throttles by design, and doesn't mean a shutdown."""
     max_is_meaningless: bool = False
+    """Its `max` temperature is a constant, and not a real limit."""
 
 
 def _words(pattern: str) -> str:
-    """A pattern for any name that has one of these words, with or without a number."""
+    """A pattern for names that contain one of these words, optionally followed by a number."""
     return rf"(.*-)?({pattern})\d*(-.*)?"
 
 
@@ -36,7 +38,7 @@ _SOC_FAMILIES = (
     r"|sunxi|sun\d+i|tegra"
 )
 
-# The first row that matches decides.
+# The first matching row is used.
 CHIPS = (
     BATTERY,
     BARE_SOC,
@@ -57,7 +59,7 @@ CHIPS = (
     Chip(r"coretemp|x86-pkg-temp|tcpu(-pci)?|soc-dts\d", crit_only_throttles=True),  # Intel
     Chip(r"k8temp|k10temp|zenpower", max_is_meaningless=True),  # AMD: `max` is a constant 70 C
     Chip(_words("gpu|gpuss|npu|cv"), accelerator=True),
-    # Most boards say what the die is: cpu-thermal, cpub_thermal_zone, cluster0, "SoC Temperature".
+    # Most boards name the chip: cpu-thermal, cpub_thermal_zone, cluster0, "SoC Temperature".
     Chip(_words("[a-z]?cpu[a-z]{0,2}|cputemp|soc|mpu|(big|little|mid)?core|cluster|package")),
     # Others name the SoC's thermal unit: by its maker, its place in the SoC, or its bus address.
     Chip(rf"({_SOC_FAMILIES})\d*-(therm|thermal|tmu|ths)\d*(-.*)?"),
@@ -67,30 +69,32 @@ CHIPS = (
     UNKNOWN,
 )
 
-# What only a Qualcomm board has, in a sensor's name, its model or its `compatible` list.
+# Identifies a Qualcomm board from a sensor's name, the board's model or its `compatible` list.
 QUALCOMM = re.compile(r"qcom|qualcomm|^pm[a-z]?\d{3}|^[cg]puss|^tsens|^(battery|bms)$", re.I)
-# What ACPI firmware gives, in millidegrees, for a zone with no sensor behind it: 300 K, or nearly.
+# What ACPI firmware reports, in millidegrees, for a zone with no real sensor: about 300 K.
 ACPI_PLACEHOLDERS = (26_800, 27_800, 29_800)
 
-# Limits that firmware enforces and sysfs doesn't show, by part of the board's model.
+# Limits that firmware enforces but sysfs doesn't show, keyed by a substring of the board's model.
 FIRMWARE_LIMITS_C = {
     "Raspberry Pi": 80.0,
     "Raspberry Pi 3 Model A Plus": 60.0,
     "Raspberry Pi 3 Model B Plus": 60.0,
 }
-# Chips that give a board away where its model is hidden, as it is in a container.
+# Chips that identify a board when its model can't be read, as in a container.
 BOARD_CHIPS = {"bcm2835-thermal": "Raspberry Pi", "rpi-volt": "Raspberry Pi"}
 
-# Cooling devices that slow a CPU's clock, those that slow any clock, and those that slow none.
+# Kernel cooling devices: those that slow the CPU clock, any clock, and no clock.
 CPU_COOLER = re.compile(r"cpufreq|processor|powerclamp|cpu.balanced|^cpu\d*$", re.I)
 CLOCK_COOLER = re.compile(rf"{CPU_COOLER.pattern}|devfreq|gpufreq|balanced|^gpu\d*$", re.I)
 FAN_OR_ALERT = re.compile(r"fan|alert", re.I)
 
 
-def plain(name: str) -> str:
-    """Lower case, with `-` between words: hwmon spells a zone's name with `_`, labels with ` `."""
+def normalize_name(name: str) -> str:
+    """Lower-case a name and join its words with `-`. Drivers use various separators."""
     return re.sub(r"[_ .]", "-", name.lower())
 
 
 def chip_named(name: str) -> Chip:
-    return next(chip for chip in CHIPS if re.fullmatch(chip.pattern, plain(name), re.DOTALL))
+    """The first row of `CHIPS` that matches a sensor's name."""
+    name = normalize_name(name)
+    return next(chip for chip in CHIPS if re.fullmatch(chip.pattern, name, re.DOTALL))

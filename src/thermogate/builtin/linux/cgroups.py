@@ -1,4 +1,4 @@
-"""The control groups that limit this process's memory: v2, v1, hybrid or none."""
+"""Reads the memory limits of this process's cgroups, on cgroup v2, v1 or a hybrid host."""
 
 import re
 
@@ -7,7 +7,7 @@ from msgspec import Struct
 from thermogate.builtin.linux.tree import Tree
 from thermogate.cgroups import find_cgroups
 
-_UNLIMITED_FROM = 2**62  # v1 has no word for it, only a huge number.
+_UNLIMITED_FROM = 2**62  # v1 shows "no limit" as a huge number.
 
 
 class Layout(Struct, frozen=True):
@@ -21,26 +21,26 @@ class Layout(Struct, frozen=True):
     cache: tuple[str, ...]
     """The lines of `memory.stat` that add up to the page cache."""
     busy: tuple[str, ...]
-    """Those for the part of it that is mapped, dirty or being written."""
+    """The lines for the part of the cache that is mapped, dirty or being written back."""
 
 
 V1 = Layout(
-    "1:memory:",
-    "sys/fs/cgroup/memory",
-    "cgroup cgroup rw,memory",
-    ("memory.limit_in_bytes",),
-    "memory.usage_in_bytes",
-    ("total_inactive_file", "total_active_file"),
-    ("total_mapped_file", "total_dirty", "total_writeback"),
+    membership="1:memory:",
+    mount="sys/fs/cgroup/memory",
+    mount_options="cgroup cgroup rw,memory",
+    limits=("memory.limit_in_bytes",),
+    usage="memory.usage_in_bytes",
+    cache=("total_inactive_file", "total_active_file"),
+    busy=("total_mapped_file", "total_dirty", "total_writeback"),
 )
 V2 = Layout(
-    "0::",
-    "sys/fs/cgroup",
-    "cgroup2 cgroup2 rw",
-    ("memory.max", "memory.high"),
-    "memory.current",
-    ("inactive_file", "active_file"),
-    ("file_mapped", "file_dirty", "file_writeback"),
+    membership="0::",
+    mount="sys/fs/cgroup",
+    mount_options="cgroup2 cgroup2 rw",
+    limits=("memory.max", "memory.high"),
+    usage="memory.current",
+    cache=("inactive_file", "active_file"),
+    busy=("file_mapped", "file_dirty", "file_writeback"),
 )
 
 
@@ -49,13 +49,13 @@ class UnreadableError(Exception):
 
 
 def read_fields(text: str, *names: str) -> list[int | None]:
-    """Numbers from lines such as `Mapped:  12 kB` and `anon 34`."""
+    """Parse the named numbers from lines such as `Mapped:  12 kB` and `anon 34`."""
     found = (re.search(rf"\n{re.escape(name)}:? +(\d{{1,20}})\b", f"\n{text}") for name in names)
     return [int(match[1]) if match else None for match in found]
 
 
 class MemoryGroups:
-    """This process's group and each ancestor that it can see, innermost first."""
+    """This process's memory cgroup and its visible ancestors, innermost first."""
 
     def __init__(self, tree: Tree, membership: str) -> None:
         self._tree = tree
@@ -69,10 +69,11 @@ class MemoryGroups:
         """Whether `meminfo` shows a container's figures, as under LXC, and not the host's."""
 
     def headroom(self, folder: str) -> tuple[int, int] | None:
-        """What is left under one level's limit, and that limit; `None` if it has none."""
-        layout, tree = self.layout, self._tree
+        """The bytes left under one cgroup's limit, and that limit, or `None` if it has no limit."""
+        layout = self.layout
+        tree = self._tree
         limit = min(self._limit(f"{folder}/{name}") for name in layout.limits)
-        # Only v1 tells of limits on ancestors that can't be seen.
+        # Only v1 reports the limits of ancestors that aren't visible.
         hides_ancestors = layout is V1 and folder == self.folders[-1]
         if limit >= _UNLIMITED_FROM and not hides_ancestors:
             return None
@@ -85,7 +86,7 @@ class MemoryGroups:
         usage = tree.number(f"{folder}/{layout.usage}")
         if usage is None or usage < 0:
             raise UnreadableError(f"{layout.usage} can't be read")
-        # A model's mapped weights look like cache, but dropping them would only stall the model.
+        # A model's mapped weights count as cache, but evicting them would stall the model.
         reclaimable = max(0, _total(stat, layout.cache) - _total(stat, layout.busy))
         return max(0, limit - max(0, usage - reclaimable)), limit
 

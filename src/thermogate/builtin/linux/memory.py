@@ -1,4 +1,4 @@
-"""The memory sensor: the host, every cgroup limit above this process, and stall information."""
+"""The Linux memory sensor, which reads host memory, cgroup limits and pressure stalls (PSI)."""
 
 import re
 
@@ -34,12 +34,14 @@ class LinuxMemory(Sensor):
         return None if self._tree.is_linux else "this is not Linux"
 
     def observe(self) -> PlatformObservation:
-        now, cgroups = self._host.clock(), self._find_cgroups()
+        now = self._host.clock()
+        cgroups = self._find_cgroups()
         self._details = []
-        pressures, available, stall_files = [], [], {"host": "proc/pressure/memory"}
+        stall_files = {"host": "proc/pressure/memory"}
         name = "host"
         try:
-            pools = {name: self._host_headroom(0 if cgroups.fakes_meminfo else self._spare_arc())}
+            arc_bytes = 0 if cgroups.fakes_meminfo else self._spare_arc()
+            pools = {name: self._host_headroom(arc_bytes)}
             for folder in cgroups.folders:
                 name = f"cgroup /{folder.removeprefix(cgroups.folders[-1]).lstrip('/')}"
                 if pool := cgroups.headroom(folder):
@@ -50,6 +52,8 @@ class LinuxMemory(Sensor):
             self._details = [SensorDetail(name, True, str(error))]
             return PlatformObservation(now)
 
+        pressures = []
+        available = []
         for name, (headroom, limit) in pools.items():
             pressure, spare = judge_memory(headroom, limit)
             pressures.append(pressure)
@@ -63,12 +67,13 @@ class LinuxMemory(Sensor):
         return self._details
 
     def capture(self) -> dict[str, str]:
-        """Group names give away users and containers, so the levels are numbered instead."""
+        """Copy the files that were read. Cgroup names identify users, so they become numbers."""
         tree = RecordingTree(self._host.root)
         reader = LinuxMemory(self._host, tree)
         reader.observe()
         cgroups = reader._find_cgroups()
-        layout, group = cgroups.layout, ""
+        layout = cgroups.layout
+        group = ""
         files = {
             path: text
             for path, text in tree.files.items()
@@ -85,27 +90,30 @@ class LinuxMemory(Sensor):
         return files
 
     def _find_cgroups(self) -> MemoryGroups:
-        """Looked up again when the process has been moved. A failed read changes nothing."""
+        """The process's cgroups, found again if it has moved. A failed read keeps the old ones."""
         membership = self._tree.text("proc/self/cgroup") or self._membership or ""
         if self._cgroups is None or membership != self._membership:
-            self._membership, self._cgroups = membership, MemoryGroups(self._tree, membership)
+            self._membership = membership
+            self._cgroups = MemoryGroups(self._tree, membership)
         return self._cgroups
 
     def _host_headroom(self, arc_bytes: int) -> tuple[int, int]:
+        """The host's available and total memory, in bytes."""
+        meminfo = self._tree.text("proc/meminfo") or ""
         total, available, mapped, active, inactive = read_fields(
-            self._tree.text("proc/meminfo") or "",
-            *("MemTotal", "MemAvailable", "Mapped", "Active(file)", "Inactive(file)"),
+            meminfo, "MemTotal", "MemAvailable", "Mapped", "Active(file)", "Inactive(file)"
         )
         if not total or available is None or max(total, available) >= 2**50:
             raise UnreadableError("meminfo gives no MemTotal and MemAvailable")
-        # Mapped weights are in MemAvailable. Mapped shared memory is not, and is no file cache.
+        # MemAvailable includes mapped model weights, so subtract Mapped. But Mapped also includes
+        # shared memory, which MemAvailable doesn't, so subtract at most the size of the file cache.
         in_use = mapped or 0
         if active is not None and inactive is not None:
             in_use = min(in_use, active + inactive)
         return min(max(0, available - in_use) * 1024 + arc_bytes, total * 1024), total * 1024
 
     def _spare_arc(self) -> int:
-        """ZFS's cache shrinks to its minimum on demand, but MemAvailable leaves it out."""
+        """The bytes that ZFS's cache (the ARC) would free on demand. MemAvailable omits them."""
         text = self._tree.text(_ARC_STATS) or ""
         sizes = dict(re.findall(r"(?m)^(size|c_min) +\d+ +(\d{1,20})$", text))
         if len(sizes) < 2:
@@ -116,7 +124,7 @@ class LinuxMemory(Sensor):
         return spare
 
     def _stall_pressure(self, name: str, path: str) -> MemoryPressure:
-        """Many kernels are built without stall information, so its absence holds nothing."""
+        """Memory pressure from a PSI file. Many kernels have none, which counts as normal."""
         stalls = {
             kind: float(share) for kind, share in _STALLS.findall(self._tree.text(path) or "")
         }

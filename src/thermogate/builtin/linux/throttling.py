@@ -1,4 +1,4 @@
-"""Platforms that say themselves when they are throttling."""
+"""Indicators by which a platform reports that it is throttling."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -10,6 +10,8 @@ _LOW_VOLTAGE = "under-voltage: check the power supply, as cooling won't help"
 
 
 class Flag(Protocol):
+    """One throttling indicator. `note` describes its latest reading."""
+
     name: str
     paths: Sequence[str]
     note: str
@@ -19,10 +21,11 @@ class Flag(Protocol):
 
 
 class PiFirmware:
-    """`get_throttled` is hex without `0x`. Bits 16 to 19 are history, and mean nothing now."""
+    """The Pi's `get_throttled` bits, in hex without `0x`. Bits 16 to 19 (history) are ignored."""
 
     name = "Raspberry Pi firmware"
-    _UNDER_VOLTAGE, _THROTTLING_NOW = 0x1, 0xE
+    _UNDER_VOLTAGE = 0x1
+    _THROTTLING_NOW = 0xE
 
     def __init__(self, tree: Tree, paths: Sequence[str]) -> None:
         self.paths = paths
@@ -39,7 +42,7 @@ class PiFirmware:
 
 
 class PiVoltage:
-    """Firmware throttles on under-voltage. Newer kernels have only this alarm to say so."""
+    """The Pi's under-voltage alarm. On newer kernels, it is the only sign of that throttling."""
 
     name = "Raspberry Pi supply"
 
@@ -77,13 +80,13 @@ class ClockCoolers:
         except FileNotFoundError:  # It went offline with its CPU.
             return False
         except (OSError, ValueError):
-            if path in self._engaged:  # Idle coolers can't speak for this one.
+            if path in self._engaged:  # It was throttling, so the state is now unknown.
                 raise
             return False
 
 
 class IntelCounters:
-    """These count since boot, so only a rise since the last reading means anything."""
+    """Intel's throttle counters. They count from boot, so only an increase means throttling now."""
 
     name = "Intel throttle counters"
 
@@ -96,16 +99,18 @@ class IntelCounters:
         raised = False
         for path, before in self._counts.items():
             try:
-                self._counts[path] = count = read_number(path)
+                count = read_number(path)
             except (OSError, ValueError):  # A core that is offline has no counter.
                 continue
-            raised |= before is not None and count > before
+            self._counts[path] = count
+            if before is not None and count > before:
+                raised = True
         self.note = "risen since the last reading" if raised else "no rise"
         return raised
 
 
 def _find_clock_coolers(tree: Tree) -> dict[str, str]:
-    """Each one's state file, and its kind. A zone's `cdev`s are links to the same devices."""
+    """Map each clock-slowing cooling device's state file to its type. `cdev`s link to the same."""
     paths = tree.find("sys/class/thermal/cooling_device*/cur_state")
     coolers = {}
     for path in paths or tree.find("sys/class/thermal/thermal_zone*/cdev*/cur_state"):
@@ -116,6 +121,7 @@ def _find_clock_coolers(tree: Tree) -> dict[str, str]:
 
 
 def find_flags(tree: Tree) -> list[Flag]:
+    """The throttling indicators that this host has."""
     flags: list[Flag] = []
     if paths := tree.find("sys/devices/platform/*/*firmware/get_throttled"):
         flags.append(PiFirmware(tree, paths))
@@ -129,7 +135,9 @@ def find_flags(tree: Tree) -> list[Flag]:
     for path in tree.find("sys/devices/system/cpu/cpu*/thermal_throttle/*_throttle_count"):
         cpu, _, counter = path.partition("/thermal_throttle/")
         package = tree.text(f"{cpu}/topology/physical_package_id") or cpu
-        core = counter.startswith("core") and (tree.text(f"{cpu}/topology/core_id") or cpu)
+        core = None
+        if counter.startswith("core"):
+            core = tree.text(f"{cpu}/topology/core_id") or cpu
         counters.setdefault((package, core), path)
     if counters:
         flags.append(IntelCounters(tree, list(counters.values())))

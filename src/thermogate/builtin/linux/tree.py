@@ -1,4 +1,4 @@
-"""Reading kernel files under a root. A failed read is `None`, never a default."""
+"""Reads kernel files under a root folder. A failed read returns `None`, never a default value."""
 
 import glob
 import os
@@ -6,16 +6,16 @@ import re
 import sys
 from pathlib import Path
 
-# Describing a sensor must never wait. Reading one may, and the engine bounds that.
+# Discovery must never block. Reading a temperature may, and the engine puts a timeout on that.
 _NONBLOCK = getattr(os, "O_NONBLOCK", 0)
 _MAX_BYTES = 2**24
 
 
 def read_number(path: str, base: int = 10) -> int:
-    """A file's one integer. Raises `OSError` or `ValueError`.
+    """Read a file that holds one integer. Raises `OSError` or `ValueError`.
 
     This opens the file each time, so that a sensor which is unplugged or renumbered is noticed.
-    It uses `os.read` since a file object turns EAGAIN into `None` or a `TypeError`.
+    It uses `os.read` because a file object turns EAGAIN into `None` or a `TypeError`.
     """
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -25,7 +25,7 @@ def read_number(path: str, base: int = 10) -> int:
 
 
 class Tree:
-    """`sys` and `proc` under some root. Paths are relative to it."""
+    """The `sys` and `proc` folders under a root folder. All paths are relative to that root."""
 
     def __init__(self, root: Path) -> None:
         self._root = os.path.join(root, "")
@@ -38,7 +38,7 @@ class Tree:
         return os.path.lexists(self._root + path)
 
     def find(self, pattern: str) -> list[str]:
-        """Matching paths, with zone 2 before zone 10."""
+        """The paths that match a glob, in natural order: zone 2 comes before zone 10."""
         found = (path.replace(os.sep, "/") for path in glob.glob(pattern, root_dir=self._root))
         return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(9), path))
 
@@ -61,7 +61,7 @@ class Tree:
 
 
 class RecordingTree(Tree):
-    """A tree that keeps what it has read, for a capture. A failed read is an empty file."""
+    """A `Tree` that records the files it reads. One that can't be read is recorded as empty."""
 
     def __init__(self, root: Path) -> None:
         super().__init__(root)
