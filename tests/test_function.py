@@ -183,7 +183,7 @@ def test_it_is_qualified_on_the_tasks_own_samples(bench):
 
 
 def test_its_value_is_screened_and_checked_against_a_schema(bench):
-    entry = function(bench, "def load(): return lambda image: {'name': 'case 5551234', 'seen': True}")
+    entry = function(bench, "def load(): return lambda image: {'id': 'no. 5551234', 'seen': True}")
     with bench.engine(entry, screen=True, screener={"provider": "synthetic"}) as engine:
         result = engine.run(bench.image)
         wanted = tg.ChatRequest([tg.Message("user", "?")], schema={"type": "array"})

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Sequence
 from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from msgspec import Struct
 from msgspec.structs import force_setattr, replace
@@ -16,7 +16,7 @@ from thermogate.contracts.calls import Private
 from thermogate.contracts.checks import check_type, check_whole, freeze_items, is_finite, utf8_size
 from thermogate.contracts.digests import digest_of
 from thermogate.contracts.errors import ContractError
-from thermogate.contracts.rasters import ImageFile, Raster, RGBArray, copy_source
+from thermogate.contracts.rasters import ImageFile, PixelSource, Raster, copy_source
 from thermogate.contracts.runtime import LocalProviderMetadata
 from thermogate.contracts.vision import (
     MAX_OUTPUT_TOKENS,
@@ -26,11 +26,11 @@ from thermogate.contracts.vision import (
     VLMResult,
 )
 
-if TYPE_CHECKING:
-    from PIL import Image
-
 Role = Literal["system", "user", "assistant"]
 Detail = Literal["low", "high", "auto"]
+
+_ROLES = get_args(Role)
+_DETAILS = get_args(Detail)
 
 MAX_MESSAGES = 1024
 MAX_STOP_STRINGS = 16
@@ -57,7 +57,7 @@ class ChatImage(Private, frozen=True):
     `low` is one tile, `high` is the model's own full tiling, and `auto` leaves it to the mode.
     """
 
-    source: "ImageFile | Image.Image | RGBArray | Raster | ImageInput | None"
+    source: ImageFile | PixelSource | Raster | ImageInput | None
     """A path, a file's bytes, or a Pillow image or RGB array, which is copied.
 
     A provider gets pixels, or `None` where it needs none.
@@ -71,7 +71,7 @@ class ChatImage(Private, frozen=True):
     """For `auto`: the longest side, in pixels, that makes its print legible. 0 if any size does."""
 
     def __post_init__(self) -> None:
-        if self.detail not in get_args(Detail):
+        if self.detail not in _DETAILS:
             raise ContractError("detail must be low, high or auto")
         if self.digest:
             return
@@ -96,7 +96,7 @@ class Message(Private, frozen=True):
     content: str | Sequence[str | ChatImage]
 
     def __post_init__(self) -> None:
-        if self.role not in get_args(Role):
+        if self.role not in _ROLES:
             raise ContractError("role must be system, user or assistant")
         parts = [self.content] if isinstance(self.content, str) else self.content
         if not isinstance(parts, tuple | list):
@@ -155,13 +155,17 @@ class ChatRequest(Private, frozen=True, dict=True):
             raise ContractError(f"messages must number from 1 to {MAX_MESSAGES:,}")
         check_whole("max_output_tokens", self.max_output_tokens, 1)
         check_type("sampling", self.sampling, Sampling)
+        if self.stop != ():
+            self._check_stop()
+        if self.schema is not None:
+            check_type("schema", self.schema, dict)
+
+    def _check_stop(self) -> None:
         sizes = [utf8_size("stop", each) for each in freeze_items(self, "stop", str)]
         if len(sizes) > MAX_STOP_STRINGS or not all(0 < size <= MAX_STOP_BYTES for size in sizes):
             raise ContractError(
                 f"stop must be at most {MAX_STOP_STRINGS} strings of 1 to {MAX_STOP_BYTES} bytes"
             )
-        if self.schema is not None:
-            check_type("schema", self.schema, dict)
 
     @classmethod
     def of(cls, request: "ChatRequest | VLMRequest | TextRequest") -> "ChatRequest":

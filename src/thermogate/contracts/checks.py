@@ -3,6 +3,7 @@
 import math
 import re
 from enum import Enum
+from itertools import repeat
 from typing import TypeGuard, TypeVar
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from thermogate.contracts.errors import ContractError
 MAX_MEMORY_BYTES = 2**63 - 1
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
+_COLLECTIONS = (tuple, list, set, frozenset)
 _T = TypeVar("_T")
 
 
@@ -71,9 +73,7 @@ def freeze_items(
 ) -> tuple[_T, ...]:
     """Store a field's collection as a tuple, so that the caller's list can't change the record."""
     items = getattr(record, field)
-    if not isinstance(items, tuple | list | set | frozenset) or not all(
-        isinstance(item, kind) for item in items
-    ):
+    if not isinstance(items, _COLLECTIONS) or not all(map(isinstance, items, repeat(kind))):
         raise error(f"{field} must be a sequence of {kind.__name__}")
     frozen = tuple(items)
     force_setattr(record, field, frozen)

@@ -15,11 +15,8 @@ _WHAT_AN_IMAGE_IS = (
 )
 
 
-class RGBArray(Protocol):
-    """Such as NumPy's: `uint8`, shaped height x width x 3."""
-
-    @property
-    def shape(self) -> Any: ...
+class PixelSource(Protocol):
+    """A Pillow image of any mode, or an RGB array: `uint8`, shaped height x width x 3."""
 
     def tobytes(self) -> bytes: ...
 

@@ -42,7 +42,8 @@ def ask_about(
     task: Task, images: Sequence[ImageSource], question: str | ChatRequest | None
 ) -> ChatRequest:
     if not isinstance(question, ChatRequest):
-        question = ChatRequest([Message("user", task.prompt_for(question).text)])
+        text = task.prompt if question is None else task.prompt_for(question).text
+        return ChatRequest([Message("user", [*map(ChatImage, images), text])])
     *earlier, last = question.messages
     return replace(
         question, messages=[*earlier, Message(last.role, [*map(ChatImage, images), *last.parts])]
@@ -179,7 +180,10 @@ class ChatRunner:
         # Compiling a schema is the one part of sizing that a caller can make hard.
         measure = functools.partial(ladder.measure, timeout_s=ERRAND_S if request.schema else None)
         cap = min(request.max_output_tokens, mode.record.max_output_tokens)
-        size = CHAT.size_of(replace(request, max_output_tokens=cap), mode.offer, measure)
+        capped = (
+            replace(request, max_output_tokens=cap) if cap < request.max_output_tokens else request
+        )
+        size = CHAT.size_of(capped, mode.offer, measure)
         capped_by = "the model" if size.max_output_tokens < request.max_output_tokens else None
         room = Room(
             ladder.times,
@@ -195,9 +199,10 @@ class ChatRunner:
                 raise
             ladder.session.observe()
             return self._quote(ladder, request, opened_for, queued_at)
-        fitted = replace(request.with_images(images), max_output_tokens=size.max_output_tokens)
+        if not mode.offer.is_function:
+            request = replace(request.with_images(images), max_output_tokens=size.max_output_tokens)
         is_unproven = not mode.offer.takes and not mode.record.covers(size)
-        sent = CHAT.as_sent(fitted, mode.offer, self._task)
+        sent = CHAT.as_sent(request, mode.offer, self._task)
         return Quote(sent, size, lowered_by or capped_by, is_unproven)
 
     def _finish(

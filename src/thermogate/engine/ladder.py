@@ -157,7 +157,7 @@ class Ladder(Generic[Answer]):
                 reason = self.session.admit(None, queued_at, loaded=False)  # So that it is counted.
                 assert isinstance(reason, GateReason)
                 return self.hold(reason)
-            self.session.reading = reading = self._device.read()
+            reading = self.session.read()
             state = self._plan(reading, now, size, may_recover=may_recover)
             decision = decide(state, reading, self._device.clock())
             is_short = decision.code is HoldCode.MEMORY or (reading and is_short_of_memory(reading))

@@ -23,6 +23,9 @@ from thermogate.jobs.job import Answer
 from thermogate.modes.mode import Mode
 from thermogate.task import Budget
 
+# A reading this recent is as good as a new one, which takes a sixth of a quick call's time.
+_REUSE_READING_S = 0.001
+
 
 class Verdict(Struct, Generic[Answer]):
     """How a call ended."""
@@ -54,12 +57,13 @@ class Session(Generic[Answer]):
             modes[0].job.profile,
             self.gate_modes,
             self.times.budget,
-            self.observe,
+            self._observe_for_gate,
             clock=device.clock,
             heat_monitored=device.sensors.heat_monitored,
         )
         self.reading: PlatformObservation | None = None
         """The latest that anything was decided on."""
+        self._is_reading_unused = False
         self._modes = modes
         self._device = device
         self._evidence = evidence
@@ -67,6 +71,12 @@ class Session(Generic[Answer]):
 
     def observe(self) -> PlatformObservation:
         self.reading = self._device.observe()
+        return self.reading
+
+    def read(self) -> PlatformObservation | None:
+        """A reading to decide on, or `None`. An admission that follows at once uses it too."""
+        self.reading = self._device.read()
+        self._is_reading_unused = True
         return self.reading
 
     def admit(
@@ -118,6 +128,13 @@ class Session(Generic[Answer]):
         self.gate_modes = [mode.for_gate() for mode in self._modes]
         self.gate = old.next_session(self.gate_modes, floor)
         self._evidence.session(ended_by, floor, old.to_json())
+
+    def _observe_for_gate(self) -> PlatformObservation:
+        unused = self.reading if self._is_reading_unused else None
+        self._is_reading_unused = False
+        if unused and self._device.clock() - unused.observed_at < _REUSE_READING_S:
+            return unused
+        return self.observe()
 
     def _finish(self, admission: Admission, quote: Quote, reply: Reply[Any]) -> Verdict[Answer]:
         assert reply.answer

@@ -26,13 +26,10 @@ _SIZING_MEGAPIXELS = (0.08, 0.3, 0.9, 2.1, 4.2, 12.2)
 
 
 def limits_for_function(task: Task) -> Limits:
-    """The task's limits, without the defaults that suit only a language model.
-
-    A function's coordinates must refer to the user's own image, so none is shrunk by default.
-    """
-    lifted = {"max_edge": task.limits.max_pixels, "max_output_bytes": MAX_TEXT_BYTES}
-    unset = {name: value for name, value in lifted.items() if not task.sets_limit(name)}
-    return replace(task.limits, **unset)
+    """A function's coordinates must refer to the user's image, so none is shrunk by default."""
+    if task.sets_limit("max_edge"):
+        return task.limits
+    return replace(task.limits, max_edge=task.limits.max_pixels)
 
 
 def as_chat_image(raster: Raster) -> ChatImage:
@@ -46,11 +43,11 @@ def size_of_call(images: Sequence[ChatImage]) -> CallSize:
 def as_function_request(request: ChatRequest, task: Task) -> FunctionRequest:
     [image] = request.images
     assert isinstance(image.source, Raster)
-    return FunctionRequest(image.source, limits_for_function(task).max_output_bytes)
+    return FunctionRequest(image.source, _max_value_bytes(task))
 
 
 def describe_too_much(task: Task) -> str:
-    most = limits_for_function(task).max_output_bytes
+    most = _max_value_bytes(task)
     return f"it returned too much: over {most:,} bytes of JSON (limits.max_output_bytes)"
 
 
@@ -79,6 +76,11 @@ def sizing_samples(task: Task) -> list[Sample]:
     too_large = [each for each in _SIZING_MEGAPIXELS if each * 1e6 >= max_edge**2]
     sizes = [each for each in _SIZING_MEGAPIXELS if each not in too_large[1:]]
     return [functools.partial(resize, megapixels) for megapixels in sizes]
+
+
+def _max_value_bytes(task: Task) -> int:
+    """The default cap suits prose, and an embedding or a list of boxes is longer."""
+    return task.limits.max_output_bytes if task.sets_limit("max_output_bytes") else MAX_TEXT_BYTES
 
 
 def _read_sample(task: Task, index: int) -> Raster:

@@ -16,13 +16,13 @@ from PIL import Image, ImageFile, JpegImagePlugin, UnidentifiedImageError
 
 from thermogate.contracts.errors import InvalidInputError
 from thermogate.contracts.rasters import ImageFile as FileSource
-from thermogate.contracts.rasters import Raster, RGBArray, copy_source, ppm_header
+from thermogate.contracts.rasters import PixelSource, Raster, copy_source, ppm_header
 from thermogate.contracts.vision import ImageInput
 from thermogate.media import heif, jpeg
 from thermogate.media.pixels import flatten, is_deep_colour, scale_deep_colour, to_8_bit
 from thermogate.task import Limits
 
-ImageSource = FileSource | Image.Image | RGBArray | Raster
+ImageSource = FileSource | PixelSource | Raster
 """A path, a file's bytes, a Pillow image of any mode, or an RGB array."""
 
 # Never EPS or its kin, which Pillow hands to another program.

@@ -1,6 +1,7 @@
 """A mode's time and memory for a call of any size, fitted to a few short ones."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Annotated
@@ -43,6 +44,7 @@ class Cost:
     def __init__(self, calls: Sequence[Measurement]) -> None:
         sized = [(call.size, call) for call in calls if call.size]
         self._weights = fit_terms(_time_rows(sized), _RESOLUTION_MS)
+        self._cached_ms = functools.lru_cache(16)(self._predict_ms)  # One call asks ten times.
         self.tokens_per_tile = _count_tokens_per_tile([size for size, _ in sized])
         self._memory: _Memory | _MemoryByPixels
         if all(size.is_pixels_only for size, _ in sized):
@@ -53,8 +55,7 @@ class Cost:
     def ms(self, size: CallSize, output_tokens: int | None = None) -> float:
         """On an idle host, for an answer of this length or else one that reaches its cap."""
         written = size.max_output_tokens if output_tokens is None else output_tokens
-        terms = _reading_terms(size) + _writing_terms(size, written)
-        return sum(weight * term for weight, term in zip(self._weights, terms, strict=True))
+        return self._cached_ms(size, written)
 
     def peak_bytes(self, size: CallSize) -> int:
         """The worker's, with no margin. What is cached takes as much as when it was read."""
@@ -62,6 +63,10 @@ class Cost:
 
     def planned_bytes(self, size: CallSize) -> int:
         return with_margin(self.peak_bytes(size))
+
+    def _predict_ms(self, size: CallSize, output_tokens: int) -> float:
+        terms = _reading_terms(size) + _writing_terms(size, output_tokens)
+        return sum(weight * term for weight, term in zip(self._weights, terms, strict=True))
 
 
 def _count_tokens_per_tile(sizes: Sequence[CallSize]) -> float:
