@@ -50,14 +50,18 @@ class Answer:
         self.is_finished = False
 
     def extend(self, scores: Scores) -> list[int]:
-        """Add the next token, and any that a schema forces after it. Returns those added."""
-        if not self._tokens:
-            self._reading_ms = self._elapsed_ms()
+        """Choose the next token, and any that a schema forces after it. Returns those added."""
         penalised = self._sampler.penalise(scores, self._tokens)
         if self._guide:
             tokens = self._guide.advance(penalised, self._sampler.choose)
         else:
             tokens = [self._sampler.choose(penalised)]
+        return self.add(tokens, scores)
+
+    def add(self, tokens: list[int], scores: Scores) -> list[int]:
+        """Add tokens, the first of which was chosen from `scores`. Returns those within the cap."""
+        if not self._tokens:
+            self._reading_ms = self._elapsed_ms()
         if self._wants_logprobs and tokens:
             # Tokens that a schema forces after the first are certain.
             self._logprobs += [log_probability(scores, tokens[0])] + [0.0] * (len(tokens) - 1)

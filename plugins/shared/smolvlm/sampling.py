@@ -10,7 +10,7 @@ from thermogate import Sampling
 Scores = np.typing.NDArray[np.float32]
 
 # Any colder is greedy in effect, and would overflow.
-_LEAST_TEMPERATURE = 1e-4
+LEAST_TEMPERATURE = 1e-4
 
 
 def log_probability(scores: Scores, token: int) -> float:
@@ -37,7 +37,7 @@ class Sampler:
     def choose(self, scores: Scores) -> int:
         """A token whose score is minus infinity is never chosen."""
         temperature, top_p = self._settings.temperature, self._settings.top_p
-        if temperature < _LEAST_TEMPERATURE:
+        if temperature < LEAST_TEMPERATURE:
             return int(scores.argmax())
         weights = np.exp((scores - scores.max()) / temperature)
         if top_p < 1:

@@ -51,8 +51,10 @@ _LONGEST_NUMBER = 24
 class SchemaCompiler:
     """Makes guides for one vocabulary. It keeps the last schema, as each comes at least twice."""
 
-    def __init__(self, vocabulary: LLTokenizer) -> None:
+    def __init__(self, vocabulary: LLTokenizer, *, leading_space: bool = True) -> None:
+        """After "Assistant:" a reply has a `leading_space`, and a model writes worse without it."""
         self._vocabulary = vocabulary
+        self._start = '" " value' if leading_space else "value"
         first_bytes = (vocabulary.decode_bytes([t])[:1] for t in range(vocabulary.vocab_size))
         self._initials = np.frombuffer(b"".join(b or b"\0" for b in first_bytes), np.uint8)
         self._last: tuple[str, LLMatcher] | None = None
@@ -83,8 +85,8 @@ class SchemaCompiler:
         return matcher if narrowed.is_error() else narrowed
 
     def _matcher(self, schema: dict[str, Any]) -> LLMatcher:
-        # A reply starts with a space, and the model writes worse without one.
-        grammar = f'start: " " value\nvalue: %json {json.dumps(schema | {"x-guidance": _STYLE})}'
+        styled = json.dumps(schema | {"x-guidance": _STYLE})
+        grammar = f"start: {self._start}\nvalue: %json {styled}"
         return LLMatcher(self._vocabulary, grammar, log_level=0, limits=_LIMITS)
 
 
@@ -168,7 +170,7 @@ class JsonGuide:
             return all(self._matcher.validate_tokens(each) < len(each) for each in numbers)
         if self._nesting.has_ending and text.lstrip()[:1] in (b"[", b"{"):
             return True
-        is_empty = self._vocabulary.decode_bytes([*self._tokens[:3], token]) == b" {}"
+        is_empty = self._vocabulary.decode_bytes([*self._tokens[:3], token]).lstrip() == b"{}"
         # The model takes these for the end of a string, and here they would start one.
         return is_empty or text.startswith((b'"}', b'"]', b'",', b'":'))
 

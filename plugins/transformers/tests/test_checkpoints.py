@@ -79,6 +79,33 @@ def test_a_missing_or_incomplete_folder_is_a_clear_error(folder):
         thermogate_providers("./no/such/folder", tg.Options())
 
 
+@pytest.mark.parametrize(
+    ("config", "kind"),
+    [
+        ({"architectures": ["DistilBertForSequenceClassification"]}, "a classifier"),
+        ({"architectures": ["BertModel"]}, "an encoder, which writes no text"),
+        ({"architectures": ["WhisperForConditionalGeneration"]}, "a speech model"),
+        ({"architectures": ["T5ForConditionalGeneration"], "is_encoder_decoder": True}, "an enc"),
+        ({"architectures": ["BertForQuestionAnswering"]}, "of another kind"),
+        ({"architecture": "resnet18", "pretrained_cfg": {}}, "a timm model"),
+        ({"architectures": ["GPT2LMHeadModel"]}, "a base model, with no chat template"),
+    ],
+)
+def test_a_model_that_does_not_chat_is_told_by_its_kind(tmp_path, config, kind):
+    files = {"config.json": json.dumps(config), "tokenizer_config.json": '{"model_max_length": 8}'}
+    with pytest.raises(tg.ConfigurationError, match=f"must be a chat model, but odd is {kind}"):
+        offer(write_tree(tmp_path / "odd", files))
+
+
+def test_a_model_takes_images_only_with_a_processor_and_a_vision_model_needs_one(folder):
+    assert offer(folder).takes_images
+    (folder / "preprocessor_config.json").unlink()
+    assert not offer(folder).takes_images
+    (folder / "config.json").write_text('{"vision_config": {}}')
+    with pytest.raises(tg.ConfigurationError, match="an image processor's settings"):
+        offer(folder)
+
+
 def test_a_model_that_is_not_here_gives_the_fetch_command(tmp_path):
     task = tmp_path / "task.toml"
     task.write_text('[[modes]]\nprovider = "transformers"\nmodel = "nobody/nothing"\n')

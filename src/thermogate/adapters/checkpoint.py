@@ -1,4 +1,4 @@
-"""An image-text model as Hugging Face keeps it: settings, a tokenizer, and safetensors weights."""
+"""A chat model as Hugging Face keeps it: settings, a tokenizer, and safetensors weights."""
 
 import json
 import math
@@ -31,10 +31,12 @@ class Checkpoint:
         """An interrupted download or copy leaves a folder with only some of its files."""
         names = {file.name for file in self.folder.iterdir() if file.is_file()}
         try:
+            has_vision = "vision_config" in self.read("config.json")
             return (
                 {"config.json", "tokenizer_config.json"} <= names
                 and not names.isdisjoint({"tokenizer.json", "tokenizer.model", "vocab.json"})
-                and bool(self.image_settings and self.chat_template)
+                and bool(self.chat_template)
+                and bool(self.image_settings or not has_vision)
                 and Weights(self).parameter_count > 0
             )
         except (OSError, ValueError, KeyError, TypeError, AttributeError):

@@ -53,7 +53,9 @@ class Manifest:
 
 def damaged_downloads(folder: Path) -> list[str]:
     """The hub's cache links each file to a blob named for its digest. These no longer have it."""
-    return [link.name for link in sorted(folder.iterdir()) if _is_damaged_blob(link)]
+    is_download = folder.parent.name == "snapshots"
+    links = sorted(folder.rglob("*") if is_download else folder.iterdir())
+    return [link.relative_to(folder).as_posix() for link in links if _is_damaged_blob(link)]
 
 
 def _is_damaged_blob(link: Path) -> bool:

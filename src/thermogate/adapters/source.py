@@ -19,7 +19,7 @@ from thermogate.contracts.settings import Options
 from thermogate.storage import digest_file
 
 # No pickled weights and no Python: loading either would run code from the download.
-_DOWNLOADED = ["*.safetensors", "*.json", "*.jinja", "*.txt", "*.model"]
+_CHECKPOINT_FILES = ["*.safetensors", "*.json", "*.jinja", "*.txt", "*.model"]
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
@@ -34,11 +34,13 @@ class ModelSource:
         prepared_files: Sequence[str] = (),
         *,
         revision: str | None = None,
+        downloads: Sequence[str] | None = None,
     ) -> None:
         """A folder with a file for each pattern in `prepared_files` is used as it is.
 
         Otherwise the converted copy is kept in the user's cache, in a folder called `plugin`.
-        `revision` pins a hub model to a commit.
+        `revision` pins a hub model to a commit. `downloads` are the patterns of the files to take
+        from the hub, where those are not a safetensors checkpoint's.
         """
         self.model = model
         self.local = options.path(model) if options.path(model).is_dir() else None
@@ -49,6 +51,7 @@ class ModelSource:
             )
         self.revision = None if self.local else revision
         self._prepared_files = prepared_files
+        self._downloads = downloads
         self._task_file = options.source
         self.folder = self.local or Path()
         if not (self.local and self.is_prepared()):
@@ -70,12 +73,12 @@ class ModelSource:
     def find(self) -> Path | None:
         """The original's folder, if it is on this host. Never uses the network."""
         with contextlib.suppress(FileNotFoundError):
-            return self.local or self._snapshot(_DOWNLOADED, offline=True)
+            return self.local or self._snapshot(self._downloads, offline=True)
         return None
 
     def download(self) -> Path:
         """The original's folder, intact, from the hub if need be."""
-        folder = self.local or self._snapshot(_DOWNLOADED)
+        folder = self.local or self._snapshot(self._downloads)
         if not self.local and (damaged := damaged_downloads(folder)):
             try:
                 self._snapshot(damaged, force=True)
@@ -128,16 +131,18 @@ class ModelSource:
                     shutil.rmtree(self.folder, ignore_errors=True)
                 draft.rename(self.folder)
 
-    def _snapshot(self, patterns: list[str], *, offline: bool = False, force: bool = False) -> Path:
-        """The plugin brings huggingface-hub."""
+    def _snapshot(
+        self, patterns: Sequence[str] | None, *, offline: bool = False, force: bool = False
+    ) -> Path:
+        """With no `patterns`, the checkpoint at the top. The plugin brings huggingface-hub."""
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         from huggingface_hub import snapshot_download
 
         folder = snapshot_download(
             self.model,
             revision=self.revision,
-            allow_patterns=patterns,
-            ignore_patterns=["*/*"],
+            allow_patterns=list(patterns or _CHECKPOINT_FILES),
+            ignore_patterns=None if patterns else ["*/*"],
             local_files_only=offline,
             force_download=force,
         )

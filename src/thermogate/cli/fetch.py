@@ -52,7 +52,8 @@ def _usable(family: Family) -> list[Mode]:
 
 
 def _fetch(mode: Mode, display: Display) -> tuple[str, str | None]:
-    was_here = mode.is_fetched()
+    # Only a function's loader knows what it needs, so that is always run.
+    was_here = mode.is_fetched() and not mode.offer.is_function
     if was_here:
         display(Event(f"Checking {mode.label}", passing=True))
         with contextlib.suppress(PluginError):

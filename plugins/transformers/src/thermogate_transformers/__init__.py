@@ -1,4 +1,4 @@
-"""Image-text-to-text models from Hugging Face transformers, on the processor."""
+"""Chat models from Hugging Face transformers, text or vision, on the CPU."""
 
 from thermogate import Options, ProviderOffer, hookimpl
 from thermogate_transformers.offer import Settings, TransformersOffer

@@ -1,35 +1,85 @@
-"""From a request to a model's inputs, through its own processor and chat template."""
+"""From a request to a model's inputs, through its own chat template, tokenizer and processor."""
 
 import io
-import re
+from pathlib import Path
 from typing import Any
 
+import torch
+import transformers
 from jinja2 import TemplateError
 from PIL import Image
 
-from thermogate import ChatImage, ChatRequest, PreprocessingPlan, RequestRefusedError
+from thermogate import (
+    ChatImage,
+    ChatRequest,
+    ImageInput,
+    Message,
+    PreprocessingPlan,
+    RequestRefusedError,
+)
+from thermogate_transformers.smolvlm.messages import TOKEN_BREAK, ControlTokens, as_strings
 from thermogate_transformers.smolvlm.prompt import TEMPLATE_REFUSAL, template_messages
 from thermogate_transformers.smolvlm.tiles import Tiling
 
 _NOMINAL_TILE = 512
+_GREY_STRIP = ImageInput(b"P6 64 16 255\n" + b"\x80" * 3072, "image/x-portable-pixmap", 64, 16)
 
 
-class Inputs:
-    def __init__(self, processor: Any, tiling: Tiling | None, *, split: bool | None) -> None:
+class TextInputs:
+    """For a text model."""
+
+    least_request = ChatRequest([Message("user", "Hello")], max_output_tokens=1)
+
+    def __init__(self, folder: Path) -> None:
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        self._controls = _control_tokens(self.tokenizer)
+
+    def tensors(self, request: ChatRequest, dtype: Any) -> dict[str, Any]:
+        tokens = torch.tensor([self._tokenize(request)])
+        return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+
+    def count_tiles(self, request: ChatRequest) -> int:
+        return 0
+
+    def count_tokens(self, request: ChatRequest) -> int:
+        return len(self._tokenize(request))
+
+    def render(self, request: ChatRequest) -> str:
+        if request.images:
+            raise RequestRefusedError("this model takes no images")
+        messages = template_messages(request, lambda text: self._controls.cut(text, TOKEN_BREAK))
+        return _apply_template(self.tokenizer, as_strings(messages))
+
+    def _tokenize(self, request: ChatRequest) -> list[int]:
+        """No token spans a break, so only what the template wrote can be a control token."""
+        pieces = self.render(request).split(TOKEN_BREAK)
+        encoded = self.tokenizer(pieces, add_special_tokens=False)["input_ids"]
+        return [token for piece in encoded for token in piece]
+
+
+class ImageInputs:
+    """For an image-text-to-text model."""
+
+    least_request = ChatRequest(
+        [Message("user", [ChatImage(_GREY_STRIP, "low"), "Describe this."])], max_output_tokens=1
+    )
+
+    def __init__(self, folder: Path, tiling: Tiling | None, *, split: bool | None) -> None:
         """`tiling` is `None` for a processor other than SmolVLM's."""
+        processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+        self.tokenizer = processor.tokenizer
         self._processor = processor
+        self._controls = _control_tokens(self.tokenizer)
         self._tiling = tiling
         self._image_options: dict[str, Any] = {"input_data_format": "channels_last"}
         if tiling:  # Each image comes at the size of its own grid, and so has its own detail.
             self._image_options |= {"do_image_splitting": True, "do_resize": False}
         elif split is not None and hasattr(processor.image_processor, "do_image_splitting"):
             self._image_options["do_image_splitting"] = split
-        added = processor.tokenizer.added_tokens_decoder.values()
-        controls = [re.escape(token.content) for token in added if token.special]
-        self._control_tokens = re.compile("|".join(controls) or r"(?!)")
 
-    def tensors(self, request: ChatRequest) -> Any:
-        return self._process(request, [self._open(image) for image in request.images])
+    def tensors(self, request: ChatRequest, dtype: Any) -> dict[str, Any]:
+        images = [self._open(image) for image in request.images]
+        return dict(self._process(request, images).to(dtype))
 
     def count_tiles(self, request: ChatRequest) -> int:
         if self._tiling:
@@ -42,27 +92,21 @@ class Inputs:
         if not self._tiling:
             blanks = [Image.new("RGB", (image.width, image.height)) for image in request.images]
             return int(self._process(request, blanks)["input_ids"].shape[1])
-        text = self._render(request)
+        text = self.render(request)
         for image in request.images:
             marks = "".join(self._tiling.grid_of(image).marks)
             text = text.replace(self._processor.image_token, marks, 1)
-        of_tiles: int = self.count_tiles(request) * self._processor.image_seq_len
-        return of_tiles + len(self._processor.tokenizer(text)["input_ids"])
+        tile_tokens: int = self.count_tiles(request) * self._processor.image_seq_len
+        return tile_tokens + len(self.tokenizer(text)["input_ids"])
+
+    def render(self, request: ChatRequest) -> str:
+        # A processor takes one string, so users' text that spells a control token gains a space.
+        messages = template_messages(request, lambda text: self._controls.cut(text, " "))
+        return _apply_template(self._processor, messages)
 
     def _process(self, request: ChatRequest, images: list[Image.Image]) -> Any:
         options = {"images": images, **self._image_options} if images else {}
-        return self._processor(text=self._render(request), return_tensors="pt", **options)
-
-    def _render(self, request: ChatRequest) -> str:
-        messages = template_messages(request, self._break_controls)
-        try:
-            return str(self._processor.apply_chat_template(messages, add_generation_prompt=True))
-        except TemplateError:
-            raise RequestRefusedError(TEMPLATE_REFUSAL) from None
-
-    def _break_controls(self, text: str) -> str:
-        """Text that spells a control token, such as <image>, must stay plain text."""
-        return self._control_tokens.sub(lambda match: f"{match[0][0]} {match[0][1:]}", text)
+        return self._processor(text=self.render(request), return_tensors="pt", **options)
 
     def _open(self, image: ChatImage) -> Image.Image:
         pixels = Image.open(io.BytesIO(image.pixels.data)).convert("RGB")
@@ -71,3 +115,19 @@ class Inputs:
         columns, rows = self._tiling.grid_of(image)
         size = max(columns, 1) * self._tiling.tile, max(rows, 1) * self._tiling.tile
         return pixels.resize(size, Image.Resampling.LANCZOS)
+
+
+def _control_tokens(tokenizer: Any) -> ControlTokens:
+    added = tokenizer.added_tokens_decoder.values()
+    return ControlTokens(token.content for token in added if token.special)
+
+
+def _apply_template(holder: Any, messages: list[dict[str, Any]]) -> str:
+    """`holder` is a tokenizer or a processor."""
+    options = {"tokenize": False, "add_generation_prompt": True}
+    if "enable_thinking" in str(holder.chat_template):
+        options["enable_thinking"] = False  # Reasoning would be released as the answer.
+    try:
+        return str(holder.apply_chat_template(messages, **options))
+    except TemplateError:
+        raise RequestRefusedError(TEMPLATE_REFUSAL) from None

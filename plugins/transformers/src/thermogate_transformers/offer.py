@@ -24,10 +24,15 @@ from thermogate.adapters import (
     Weights,
     thread_variants,
 )
+from thermogate_transformers.kinds import why_not_a_chat_model
 from thermogate_transformers.smolvlm.defaults import REVISIONS
 from thermogate_transformers.smolvlm.tiles import Tiling
 
 CPUINFO = Path("/proc/cpuinfo")
+_NEEDED_FILES = (
+    "config.json, the tokenizer's files, a chat template, an image processor's settings if it "
+    "takes images, and all of its .safetensors weights"
+)
 
 
 class Settings(VisionSettings, frozen=True):
@@ -42,30 +47,52 @@ class TransformersOffer(RuntimeOffer):
     takes_text = True
 
     def __init__(self, model: str, rank: int, settings: Settings, options: Options) -> None:
+        self._options = options
         self._source = ModelSource("transformers", model, options, revision=REVISIONS.get(model))
         if self._source.local and not self.is_fetched():
-            raise options.error(
-                "model must be a folder with config.json, the processor's and tokenizer's files, "
-                "a chat template, and all of its .safetensors weights"
-            )
+            raise options.error(f"model must be a folder with {_NEEDED_FILES}")
         self._settings = settings
         self._dtype = fastest_dtype() if settings.dtype == "auto" else settings.dtype
-        self.name = self.family = self._source.name + ("+split" if settings.split else "")
+        self.name = self._source.name + ("+split" if settings.split else "")
+        self.family = self.name
         self.rank = rank
 
     @cached_property
     def takes(self) -> Collection[ChatFeature]:  # type: ignore[override]
         """How a processor tiles an image is known only for SmolVLM and Idefics3."""
-        is_unknown = self._source.find() is not None and self._tiling is None
-        return set(ChatFeature) - {ChatFeature.DETAIL} if is_unknown else set(ChatFeature)
+        if self._source.find() and self.takes_images and self._tiling is None:
+            return set(ChatFeature) - {ChatFeature.DETAIL}
+        return set(ChatFeature)
+
+    @cached_property
+    def takes_images(self) -> bool:  # type: ignore[override]
+        return self._source.find() is None or bool(self._checkpoint.image_settings)
+
+    @cached_property
+    def adapts_detail(self) -> bool:  # type: ignore[override]
+        return (
+            self._settings.split is None and self._source.find() is not None and bool(self._tiling)
+        )
 
     def is_fetched(self) -> bool:
         """Damaged files count as here, so that the user is told of the damage."""
         folder = self._source.find()
-        return folder is not None and (Checkpoint(folder).is_whole() or self._is_damaged())
+        if folder is None:
+            return False
+        checkpoint = Checkpoint(folder)
+        if kind := why_not_a_chat_model(checkpoint):
+            raise self._options.error(
+                f"model must be a chat model, but {self._source.name} is {kind}"
+            )
+        return checkpoint.is_whole() or self._is_damaged()
 
     def fetch(self) -> None:
         self._source.download()
+        if not self.is_fetched():
+            raise self._options.error(
+                f"model must be a repository with {_NEEDED_FILES}. For a GGUF, use the llamacpp "
+                "plugin"
+            )
 
     def variants(self) -> list[Mapping[str, Any]]:
         """Never bfloat16 where it is emulated."""

@@ -19,7 +19,7 @@ from thermogate import (
     forget_cached_pages,
 )
 from thermogate.adapters import Checkpoint
-from thermogate_transformers.inputs import Inputs
+from thermogate_transformers.inputs import ImageInputs, TextInputs
 from thermogate_transformers.smolvlm.answer import Answer, AnyRequest
 from thermogate_transformers.smolvlm.schemas import JsonGuide, SchemaCompiler
 from thermogate_transformers.smolvlm.tiles import Tiling
@@ -41,21 +41,19 @@ class TransformersProvider:
     ) -> None:
         self.metadata = metadata
         torch.set_num_threads(threads)
-        processor = transformers.AutoProcessor.from_pretrained(
-            checkpoint.folder, trust_remote_code=False
-        )
-        self._tokenizer = processor.tokenizer
-        self._inputs = Inputs(processor, tiling, split=split)
+        self._inputs: ImageInputs | TextInputs
+        if checkpoint.image_settings:
+            self._inputs = ImageInputs(checkpoint.folder, tiling, split=split)
+        else:
+            self._inputs = TextInputs(checkpoint.folder)
         self._model = _load_model(checkpoint, getattr(torch, dtype))
         decode_on_every_core(self._model)
         if tiling:
             encode_tiles_in_turn(self._model.model.vision_model)
         text_config = self._model.config.get_text_config()
         self._context_tokens = getattr(text_config, "max_position_embeddings", None)
-        ending = self._model.generation_config.eos_token_id
-        ending = self._tokenizer.eos_token_id if ending is None else ending
-        self._endings = ending if isinstance(ending, list) else [ending]
-        self._schemas = _schema_compiler(self._tokenizer, text_config.vocab_size, self._endings)
+        self._endings = _end_tokens(self._model, self._inputs.tokenizer)
+        self._schemas = _schema_compiler(self._inputs, text_config.vocab_size, self._endings)
 
     def measure(self, request: ChatRequest) -> RequestSize:
         self._guide(request)
@@ -72,6 +70,9 @@ class TransformersProvider:
         endless = replace(ChatRequest.of(request), stop=(), schema=None)
         return self._generate(endless, endings=[]).result(request, self.metadata)
 
+    def warm_up(self) -> None:
+        self.rehearse(self._inputs.least_request)
+
     def drop_cache(self) -> None:
         if self._schemas:
             self._schemas.drop_cache()
@@ -80,7 +81,7 @@ class TransformersProvider:
         answer = Answer(
             request, self.measure(request), self._detokenize, endings, self._guide(request)
         )
-        inputs = self._inputs.tensors(request).to(self._model.dtype)
+        inputs = self._inputs.tensors(request, self._model.dtype)
         steering = _Steering(answer)
         with torch.inference_mode():
             self._model.generate(
@@ -102,7 +103,7 @@ class TransformersProvider:
         return self._schemas.guide(request.schema)
 
     def _detokenize(self, tokens: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+        return str(self._inputs.tokenizer.decode(tokens, skip_special_tokens=True))
 
 
 class _Steering:
@@ -123,12 +124,25 @@ class _Steering:
         return torch.tensor([self._answer.is_finished])
 
 
-def _schema_compiler(tokenizer: Any, size: int, endings: list[int]) -> SchemaCompiler | None:
+def _end_tokens(model: Any, tokenizer: Any) -> list[int]:
+    """A fine-tune may name the end of a turn in either place alone."""
+    configured = model.generation_config.eos_token_id
+    tokens = configured if isinstance(configured, list) else [configured]
+    return [each for each in dict.fromkeys([*tokens, tokenizer.eos_token_id]) if each is not None]
+
+
+def _schema_compiler(
+    inputs: ImageInputs | TextInputs, vocabulary_size: int, endings: list[int]
+) -> SchemaCompiler | None:
     """`None` for a tokenizer that llguidance can't read: the model still answers in words."""
     try:
-        return SchemaCompiler(llguidance.hf.from_tokenizer(tokenizer, size, endings, slices=[]))
+        vocabulary = llguidance.hf.from_tokenizer(
+            inputs.tokenizer, vocabulary_size, endings, slices=[]
+        )
     except ValueError:
         return None
+    prompt = inputs.render(inputs.least_request)
+    return SchemaCompiler(vocabulary, leading_space=prompt.endswith(":"))
 
 
 def _load_model(checkpoint: Checkpoint, dtype: Any) -> Any:
@@ -139,6 +153,12 @@ def _load_model(checkpoint: Checkpoint, dtype: Any) -> Any:
     """
     folder = checkpoint.folder
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if checkpoint.image_settings:
+        classes = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    else:
+        classes = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if type(config) not in classes:
+        raise ValueError(f"transformers has no chat model of the type {config.model_type}")
     weights = {}
     for file in checkpoint.weight_files:
         with safe_open(file, framework="pt", backend="pread") as tensors:
@@ -148,8 +168,7 @@ def _load_model(checkpoint: Checkpoint, dtype: Any) -> Any:
                     tensor.to(dtype, copy=True) if tensor.is_floating_point() else tensor
                 )
         forget_cached_pages(file)
-    kind = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(config)]
-    model, report = kind.from_pretrained(
+    model, report = classes[type(config)].from_pretrained(
         None, config=config, state_dict=weights, dtype=dtype, output_loading_info=True
     )
     if report["missing_keys"]:  # transformers would fill them with random numbers.
