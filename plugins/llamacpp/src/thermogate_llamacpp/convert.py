@@ -1,4 +1,4 @@
-"""SmolVLM as two GGUF files with 8-bit weights. Only `fetch` imports this."""
+"""Converting a SmolVLM or SmolLM2 checkpoint to Q8_0 GGUF. Only `fetch` imports this."""
 
 from pathlib import Path
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import gguf
 import numpy as np
 
+from thermogate import ConfigurationError
 from thermogate.adapters import Checkpoint, Weights
-from thermogate_llamacpp.smolvlm.shape import SmolVLMShape
+from thermogate_llamacpp.smolvlm.shape import END, START, SmolVLMShape
 
 _Q8 = gguf.GGMLQuantizationType.Q8_0
 _DECODER_LAYER = {
@@ -33,44 +34,82 @@ _VISION_LAYER = {
 }
 
 
-def convert(checkpoint: Checkpoint, shape: SmolVLMShape, folder: Path) -> None:
-    weights = Weights(checkpoint)
+def convert(checkpoint: Checkpoint, folder: Path) -> None:
+    """Write model.gguf and, for a vision model, mmproj.gguf."""
+    weights, config = Weights(checkpoint), checkpoint.read("config.json")
     decoder = gguf.GGUFWriter(folder / "model.gguf", "llama")
-    _add_decoder(decoder, weights, shape)
-    _add_tokenizer(decoder, checkpoint)
+    if _is_smollm(checkpoint):
+        _add_decoder(decoder, weights, config, prefix="model")
+        end = checkpoint.read("tokenizer_config.json")["eos_token"]
+    else:
+        shape = _smolvlm_shape(checkpoint)
+        projector = gguf.GGUFWriter(folder / "mmproj.gguf", "clip")
+        _add_vision(projector, weights, shape)
+        _save(projector)
+        _add_decoder(decoder, weights, config["text_config"], prefix="model.text_model")
+        end = END
+    _add_tokenizer(decoder, checkpoint, end)
+    decoder.add_chat_template(checkpoint.chat_template)
     _save(decoder)
-    projector = gguf.GGUFWriter(folder / "mmproj.gguf", "clip")
-    _add_vision(projector, weights, shape)
-    _save(projector)
 
 
-def _add_decoder(out: Any, weights: Weights, shape: SmolVLMShape) -> None:
+def _is_smollm(checkpoint: Checkpoint) -> bool:
+    """Whether it is a plain Llama decoder with SmolLM's tokenizer."""
+    config = checkpoint.read("config.json")
+    splitting = checkpoint.read("tokenizer.json").get("pre_tokenizer") or {}
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    return (
+        config.get("model_type") == "llama"
+        and rope.get("rope_type", rope.get("type", "default")) == "default"
+        and not (config.get("attention_bias") or config.get("mlp_bias"))
+        and [step["type"] for step in splitting.get("pretokenizers", [])] == ["Digits", "ByteLevel"]
+        and START in checkpoint.chat_template
+    )
+
+
+def _smolvlm_shape(checkpoint: Checkpoint) -> SmolVLMShape:
+    try:
+        return SmolVLMShape.of(checkpoint)
+    except ConfigurationError:
+        raise ConfigurationError(
+            "llamacpp converts only SmolVLM and SmolLM2 checkpoints. Name a GGUF of this model, "
+            "which llama.cpp's convert_hf_to_gguf.py can make, or use the transformers plugin"
+        ) from None
+
+
+def _add_decoder(out: Any, weights: Weights, config: dict[str, Any], prefix: str) -> None:
+    """What `config` leaves out has the default that transformers gives it."""
+
     def weight(name: str) -> Any:
-        return weights[f"model.text_model.{name}.weight"]
+        return weights[f"{prefix}.{name}.weight"]
 
-    out.add_block_count(shape.layers)
-    out.add_context_length(shape.positions)
-    out.add_embedding_length(shape.width)
+    layers = config.get("num_hidden_layers", 32)
+    width = config.get("hidden_size", 4096)
+    heads = config.get("num_attention_heads", 32)
+    rope = config.get("rope_parameters") or config
+    out.add_block_count(layers)
+    out.add_context_length(config.get("max_position_embeddings", 2048))
+    out.add_embedding_length(width)
     out.add_feed_forward_length(len(weight("layers.0.mlp.up_proj")))
-    out.add_head_count(shape.heads)
-    out.add_head_count_kv(shape.kv_heads)
-    out.add_layer_norm_rms_eps(shape.epsilon)
-    out.add_rope_freq_base(shape.rope_theta)
+    out.add_head_count(heads)
+    out.add_head_count_kv(config.get("num_key_value_heads", heads))
+    out.add_layer_norm_rms_eps(config.get("rms_norm_eps", 1e-6))
+    out.add_rope_freq_base(config.get("rope_theta") or rope.get("rope_theta", 10_000))
     _add(out, "token_embd.weight", weight("embed_tokens"))
     _add(out, "output_norm.weight", weight("norm"))
     if "lm_head.weight" in weights:
         _add(out, "output.weight", weights["lm_head.weight"])
-    for number in range(shape.layers):
+    for number in range(layers):
         for name, source in _DECODER_LAYER.items():
             values = weight(f"layers.{number}.{source}")
             if name in ("attn_q", "attn_k"):
-                # llama.cpp turns neighbouring features together, and transformers a head's halves.
-                halves = values.reshape(-1, 2, shape.width // shape.heads // 2, shape.width)
+                # RoPE rotates adjacent features in llama.cpp, and a head's halves in transformers.
+                halves = values.reshape(-1, 2, width // heads // 2, width)
                 values = halves.swapaxes(1, 2).reshape(values.shape)
             _add(out, f"blk.{number}.{name}.weight", values)
 
 
-def _add_tokenizer(out: Any, checkpoint: Checkpoint) -> None:
+def _add_tokenizer(out: Any, checkpoint: Checkpoint, end: str) -> None:
     tokenizer = checkpoint.read("tokenizer.json")
     added = {token["content"]: token for token in tokenizer["added_tokens"]}
     ids = tokenizer["model"]["vocab"] | {text: token["id"] for text, token in added.items()}
@@ -89,8 +128,8 @@ def _add_tokenizer(out: Any, checkpoint: Checkpoint) -> None:
     out.add_token_types([kind(text) for text in tokens])
     merges = tokenizer["model"]["merges"]
     out.add_token_merges([each if isinstance(each, str) else " ".join(each) for each in merges])
-    out.add_bos_token_id(ids["<|im_start|>"])
-    out.add_eos_token_id(ids["<end_of_utterance>"])
+    out.add_bos_token_id(ids[START])
+    out.add_eos_token_id(ids[end])
 
 
 def _add_vision(out: Any, weights: Weights, shape: SmolVLMShape) -> None:
