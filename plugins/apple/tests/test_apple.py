@@ -12,15 +12,22 @@ from thermogate.testing import SensorConformance
 from thermogate_apple import system, thermogate_sensors
 
 KEY = b"com.apple.system.thermalpressurelevel"
-CLASS, INSTANCE, TOKEN, CENTER, NOTIFICATION = 11, 12, 13, 14, 15
+CLASS = 11
+INSTANCE = 12
+TOKEN = 13
+CENTER = 14
+NOTIFICATION = 15
 SELECTORS = {b"processInfo": 1, b"thermalState": 2}
 Callback = CFUNCTYPE(None, *[c_void_p] * 5)
 
 
 class Mac:
     def __init__(self):
-        self.state, self.level, self.memory = 0, 0, 1
-        self.observers, self.tokens = {}, set()
+        self.state = 0
+        self.level = 0
+        self.memory = 1
+        self.observers = {}
+        self.tokens = set()
         self.symbols = {
             "kOSThermalNotificationPressureLevelName": c_char_p(KEY),
             "NSProcessInfoThermalStateDidChangeNotification": c_void_p(NOTIFICATION),
@@ -97,9 +104,11 @@ def sensor():
     ],
 )
 def test_the_worse_of_the_two_sources_counts(mac, state, level, thermal):
-    mac.state, mac.level = state, level
+    mac.state = state
+    mac.level = level
     reading = sensor().observe()
-    assert (str(reading.thermal), reading.headroom_c) == (thermal, None)
+    assert str(reading.thermal) == thermal
+    assert reading.headroom_c is None
 
 
 @pytest.mark.parametrize(
@@ -112,19 +121,21 @@ def test_memory_pressure(mac, level, pressure):
 
 
 def test_a_change_is_announced_until_unsubscribed_and_closing_frees_the_token(mac):
-    apple, heard = sensor(), []
+    apple = sensor()
+    heard = []
     unsubscribe = apple.subscribe(lambda reading: heard.append(str(reading.thermal)))
     mac.post(2)
     mac.post(0)
     unsubscribe()
     mac.post(3)
     apple.close()
-    assert (heard, mac.tokens) == (["serious", "nominal"], set())
+    assert heard == ["serious", "nominal"]
+    assert mac.tokens == set()
 
 
 def test_elsewhere_it_says_why(monkeypatch):
     monkeypatch.setattr(sys, "platform", "linux")
-    assert sensor().unavailable() == "this is no Mac"
+    assert sensor().unavailable() == "this is not macOS"
     monkeypatch.setattr(sys, "platform", "darwin")
     assert sensor().unavailable() is None
 

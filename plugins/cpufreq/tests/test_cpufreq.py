@@ -124,7 +124,7 @@ def test_a_cap_that_someone_else_changed_is_left_alone(pi, theirs):
     assert pi.caps == [theirs]
 
 
-def test_the_kernels_passing_limit_is_taken_for_nobodys_cap(pi):
+def test_the_kernels_temporary_limit_is_not_saved_as_a_cap(pi):
     control = pi.control()
     pi.throttle(2)
     pi.files[0].write_text("2200000\n")
@@ -141,7 +141,7 @@ def test_the_kernels_passing_limit_is_taken_for_nobodys_cap(pi):
 
 @settings(max_examples=20)
 @given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from([1_500_000, 1_900_000, 2_400_000]))))
-def test_the_lowest_wish_of_several_is_in_force(tmp_path_factory, moves):
+def test_the_lowest_of_several_requested_speeds_applies(tmp_path_factory, moves):
     board = Board(tmp_path_factory.mktemp("tree"), PI)
     controls = [board.control() for _ in range(3)]
     wishes = [PI[-1]] * 3
@@ -179,7 +179,7 @@ def test_a_killed_process_leaves_another_its_cap(pi):
 
 
 @pytest.mark.parametrize(("meanwhile", "mended"), [(1_800_000, 2_400_000), (2_000_000, 2_000_000)])
-def test_a_later_start_mends_what_a_killed_guardian_left(pi, meanwhile, mended):
+def test_a_later_start_restores_what_a_killed_guardian_left(pi, meanwhile, mended):
     with pi.holder() as holder:
         guardian_of(holder).kill()
         holder.kill()
@@ -189,7 +189,7 @@ def test_a_later_start_mends_what_a_killed_guardian_left(pi, meanwhile, mended):
     assert pi.caps == [mended]
 
 
-def test_a_policy_that_was_offline_at_exit_is_mended_later(tmp_path):
+def test_a_policy_that_was_offline_at_exit_is_restored_later(tmp_path):
     board = Board(tmp_path, LITTLE, PI)
     control = board.control()
     control.set_speed(0.75)
@@ -200,7 +200,7 @@ def test_a_policy_that_was_offline_at_exit_is_mended_later(tmp_path):
     assert board.caps == [1_800_000, 2_400_000]
 
 
-def test_it_says_why_it_cannot_serve(pi, tmp_path, monkeypatch):
+def test_it_says_why_it_is_unavailable(pi, tmp_path, monkeypatch):
     assert "no cpufreq driver" in Board(tmp_path / "none").control().unavailable()
     assert "no lower frequency" in Board(tmp_path / "pinned", PI[-1:]).control().unavailable()
     monkeypatch.setattr(os, "access", lambda *_: False)  # Root may write anything.

@@ -35,7 +35,7 @@ def test_the_graph_gives_the_originals_logits(tmp_path, architecture):
     assert np.abs(logits - expected).max() < 0.1 * np.abs(expected).max()
 
 
-def test_another_architecture_is_refused_with_the_way_round(tmp_path):
+def test_another_architecture_is_refused_with_a_workaround(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "deberta-v2"}')
     with pytest.raises(tg.ConfigurationError, match="Export any other to ONNX"):
         convert(Checkpoint(tmp_path), tmp_path)

@@ -65,7 +65,7 @@ def streamed(redactor, text):
         "take two hundred and fifty milligrams for three or four days he is seventy two years old",
     ],
 )
-def test_what_goes_and_what_stays(redactor, marked):
+def test_what_is_redacted_and_what_is_kept(redactor, marked):
     text = re.sub("[<>]", "", marked)
     kept = re.sub("<[^>]*>", " ", marked)
     shown = redactor.redact(text).replace("[REDACTED]", " ")
@@ -108,7 +108,7 @@ def test_notes_in_many_shapes(redactor, benchmark_module, name, most_leaked, mos
 FILLER = "The wound is clean and the dressing was changed.\n"
 
 
-def test_a_name_found_once_goes_wherever_it_recurs_in_a_long_text(redactor):
+def test_a_name_found_once_is_redacted_wherever_it_recurs_in_a_long_text(redactor):
     bare = "Long: better. It was a long night.\n"
     assert redactor.redact(bare) == bare
     shown = redactor.redact(f"{bare}{FILLER * 1500}Mr Long slept.\n{FILLER * 1500}{bare}")
@@ -176,7 +176,8 @@ def test_text_longer_than_the_models_window_is_screened_whole(redactor):
     filler = "The weather stayed mild and nothing much happened that week. "
     text = "".join(f"{filler * count}We met Ingrid Halvorsen there. " for count in range(12, 20))
     shown = redactor.redact(text)
-    assert (shown.count("[REDACTED]"), "Halvorsen" in shown) == (8, False)
+    assert shown.count("[REDACTED]") == 8
+    assert "Halvorsen" not in shown
 
 
 def test_the_users_own_names(tmp_path):

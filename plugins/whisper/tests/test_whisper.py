@@ -70,7 +70,8 @@ def test_a_hint_spells_a_word_and_no_timed_word_escapes_screening(transcriber, v
     assert [word.text for word in passage.words] == passage.text.split()
     assert not re.search("Margaret|Wilson", passage.text)
     name = passage.words[3]
-    assert (name.text, name.end_ms - name.start_ms > 500) == ("[REDACTED],", True)
+    assert name.text == "[REDACTED],"
+    assert name.end_ms - name.start_ms > 500
     [offer] = thermogate_providers("openai/whisper-base", tg.Options())
     request = tg.SpeechRequest(said[44:], prompt=hint)
     assert "Xarelto" in offer.load().infer(request).phrases[0].text
@@ -90,7 +91,8 @@ def test_another_language_is_detected_or_named(tmp_path, language, said, heard):
     subprocess.run(["espeak-ng", "-v", language, "-s", "140", "-w", file, said], check=True)
     with tg.Transcriber(tg.Task.from_dict(TASK | {"screen_transcripts": False})) as transcriber:
         [unknown] = transcriber.transcribe(file, language="xx")
-        assert (unknown.reason, "language" in unknown.detail) == ("invalid_input", True)
+        assert unknown.reason == "invalid_input"
+        assert "language" in unknown.detail
         for named in (None, language):
             passages = list(transcriber.transcribe(file, language=named))
             assert heard in text_of(passages)
@@ -99,7 +101,8 @@ def test_another_language_is_detected_or_named(tmp_path, language, said, heard):
 
 @pytest.mark.model
 def test_silence_noise_and_music_give_neither_words_nor_gaps(transcriber, voice):
-    generator, seconds = np.random.default_rng(0), np.arange(16_000 * 12) / 16_000
+    generator = np.random.default_rng(0)
+    seconds = np.arange(16_000 * 12) / 16_000
     noise = generator.normal(0, 1, len(seconds))
     pitch = np.repeat(220 * 2 ** (generator.integers(0, 12, 24) / 12), 8000)
     melody = sum(np.sin(2 * np.pi * n * np.cumsum(pitch) / 16_000) / n for n in (1, 2, 3))
@@ -137,7 +140,7 @@ def test_recordings_that_lose_speech_in_a_single_pass(transcriber, name, expecte
 
 
 @pytest.mark.model
-def test_a_model_that_only_babbles_gives_gaps_and_costs_no_more_than_a_rehearsal(
+def test_a_model_that_only_hallucinates_gives_gaps_and_costs_no_more_than_a_rehearsal(
     voice, monkeypatch
 ):
     [offer] = thermogate_providers("openai/whisper-tiny", tg.Options())
@@ -147,8 +150,10 @@ def test_a_model_that_only_babbles_gives_gaps_and_costs_no_more_than_a_rehearsal
     audio = np.tile(np.pad(voice.say("And again."), (0, 8000)), 8)
     request = tg.SpeechRequest(voice.as_pcm(audio))
     rehearsed = provider.rehearse(request).runtime.output_tokens
-    hear = Model.hear
-    monkeypatch.setattr(Model, "hear", lambda *args, **kw: hear(*args, **kw | {"endless": True}))
+    decode = Model.decode
+    monkeypatch.setattr(
+        Model, "decode", lambda *args, **kw: decode(*args, **kw | {"endless": True})
+    )
     result = provider.infer(request)
     assert {phrase.gap for phrase in result.phrases} == {"unrecognised_speech"}
     for number in range(8):

@@ -1,4 +1,4 @@
-"""A Mac's thermal state and memory pressure. macOS gives states, and no degrees."""
+"""A sensor for a Mac's thermal state and memory pressure. macOS reports states, not degrees."""
 
 import sys
 from collections.abc import Callable
@@ -30,16 +30,19 @@ class AppleSensor(Sensor):
         self._subscriptions: list[Callable[[], None]] = []
 
     def unavailable(self) -> str | None:
-        return self._host.why_not_live() if sys.platform.startswith("darwin") else "this is no Mac"
+        if not sys.platform.startswith("darwin"):
+            return "this is not macOS"
+        return self._host.why_not_live()
 
     def observe(self) -> PlatformObservation:
         import psutil
 
-        now, system = self._host.clock(), self._system
+        now = self._host.clock()
+        system = self._system
         declared = _THERMAL_STATES.get(system.thermal_state())
         level = system.thermal_pressure_level()
         polled = None if level is None else ThermalState(min(level, ThermalState.CRITICAL))
-        # NSProcessInfo says nominal when it doesn't know, so that needs the other source's word.
+        # NSProcessInfo also says nominal when it doesn't know, so the other source must confirm it.
         thermal: ThermalState | None
         if polled is None:
             thermal = None if declared is ThermalState.NOMINAL else declared

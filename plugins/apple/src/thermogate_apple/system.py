@@ -1,4 +1,4 @@
-"""The macOS calls, by ctypes. Each prototype is that of the header named beside it."""
+"""ctypes bindings for macOS. Each prototype follows the header that is named beside it."""
 
 import ctypes
 import functools
@@ -13,7 +13,7 @@ _Callback = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_void_p, c_void_p, c_voi
 
 
 def find_symbol(name: str) -> int:
-    """A symbol's address, in Foundation or in the libraries that it brings, libSystem included."""
+    """The address of a symbol in Foundation, or in a library that it loads, such as libSystem."""
     return ctypes.addressof(c_void_p.in_dll(_foundation(), name))
 
 
@@ -27,22 +27,23 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
 
 
 class System:
-    """Raw answers. Each is `None` where its call fails."""
+    """Raw values from macOS. Each method returns `None` if its system call fails."""
 
     def __init__(self) -> None:
         # objc/runtime.h and objc/message.h. objc_msgSend takes the prototype of each method.
         selector = _function("sel_registerName", c_void_p, c_char_p)
         kind = _function("objc_getClass", c_void_p, c_char_p)(b"NSProcessInfo")
-        for_object = _function("objc_msgSend", c_void_p, c_void_p, c_void_p)
-        self._process_info = for_object(kind, selector(b"processInfo"))
+        send_for_object = _function("objc_msgSend", c_void_p, c_void_p, c_void_p)
+        self._process_info = send_for_object(kind, selector(b"processInfo"))
         self._thermal_state = selector(b"thermalState")
-        self._for_integer = _function("objc_msgSend", c_long, c_void_p, c_void_p)
+        self._send_for_integer = _function("objc_msgSend", c_long, c_void_p, c_void_p)
 
-        # notify.h. The key is the exported one, since a misspelt key reads 0 for ever.
+        # notify.h. Use the exported key, because a misspelt one would silently read as 0.
         key = c_char_p.from_address(find_symbol("kOSThermalNotificationPressureLevelName")).value
         register = _function("notify_register_check", c_uint32, c_char_p, POINTER(c_int))
         token = c_int()
-        self._token = None if register(key, byref(token)) else token.value
+        status = register(key, byref(token))
+        self._token = token.value if status == 0 else None
         self._get_state = _function("notify_get_state", c_uint32, c_int, POINTER(c_uint64))
 
         # sys/sysctl.h
@@ -52,9 +53,9 @@ class System:
         self._callbacks: list[object] = []
 
     def thermal_state(self) -> int | None:
-        if not self._process_info:  # A message to nil answers 0, which would read as nominal.
+        if not self._process_info:  # A message to nil returns 0, which would read as nominal.
             return None
-        return int(self._for_integer(self._process_info, self._thermal_state))
+        return int(self._send_for_integer(self._process_info, self._thermal_state))
 
     def thermal_pressure_level(self) -> int | None:
         level = c_uint64()
@@ -75,16 +76,14 @@ class System:
         It is posted on a global dispatch queue, so it needs no run loop. The local
         CFNotificationCenter is Foundation's default one, and takes a plain C callback.
         """
-        self.thermal_state()  # Nothing is posted until the state has been asked for once.
+        self.thermal_state()  # macOS sends no notifications until the state has been read once.
         name = c_void_p.from_address(find_symbol("NSProcessInfoThermalStateDidChangeNotification"))
         center = _function("CFNotificationCenterGetLocalCenter", c_void_p)()
         callback = _Callback(lambda *_: notify())
-        self._callbacks.append(callback)  # Kept even after unsubscribing: one may be in flight.
+        self._callbacks.append(callback)  # Never freed: it may still be running after unsubscribe.
         observer = ctypes.cast(callback, c_void_p)
-        add = _function(
-            "CFNotificationCenterAddObserver",
-            *(None, c_void_p, c_void_p, _Callback, c_void_p, c_void_p, c_long),
-        )
+        argument_types = (c_void_p, c_void_p, _Callback, c_void_p, c_void_p, c_long)
+        add = _function("CFNotificationCenterAddObserver", None, *argument_types)
         add(center, observer, callback, name, None, _DELIVER_IMMEDIATELY)
         remove = _function("CFNotificationCenterRemoveEveryObserver", None, c_void_p, c_void_p)
         return lambda: remove(center, observer)

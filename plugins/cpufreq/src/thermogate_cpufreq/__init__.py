@@ -1,4 +1,4 @@
-"""Caps the CPU's clock on Linux, through `scaling_max_freq`."""
+"""Limits the CPU clock speed on Linux, by writing cpufreq's `scaling_max_freq`."""
 
 import errno
 import os
@@ -45,7 +45,7 @@ class CpufreqControl(ClockControl):
         return None
 
     def speeds(self) -> list[float]:
-        self._ledger.apply()  # Mends what a process left that was killed with its guardian.
+        self._ledger.apply()  # Restores caps left by a process that was killed with its guardian.
         steps = self._steps()
         return [step / steps[-1] for step in steps]
 
@@ -58,7 +58,8 @@ class CpufreqControl(ClockControl):
         if not (self._guardian and self._guardian.is_alive):
             self._guardian = Guardian(self._root)
             _active.add(self)
-        earlier, self._hold = self._hold, self._ledger.hold(speed)
+        earlier = self._hold
+        self._hold = self._ledger.hold(speed)
         if earlier:
             earlier.close()
         if not self._ledger.apply():
@@ -70,28 +71,29 @@ class CpufreqControl(ClockControl):
             self._hold = None
         if self._guardian:
             self._ledger.apply()
-            self._guardian.dismiss()
+            self._guardian.stop()
             self._guardian = None
 
     def _steps(self) -> list[int]:
-        """Those of the fastest policy, which does most of the work and makes most of the heat."""
+        """The frequencies of the fastest policy, whose cores do most work and make most heat."""
         policies = find_policies(self._root)
         if not policies:
-            raise OSError(errno.ENODEV, "no cpufreq policy answers")
+            raise OSError(errno.ENODEV, "no cpufreq policy can be read")
         fastest = max(policies, key=self._ledger.owner_cap)
         return fastest.steps(self._ledger.owner_cap(fastest))
 
     def _drop_after_fork(self) -> None:
-        """A forked child that kept these files open would keep the cap after its parent's death."""
+        """Close the files in a forked child, or it would keep the cap after its parent died."""
         if self._hold:
             self._hold.close()
         if self._guardian:
             self._guardian.pipe.close()
-        self._hold = self._guardian = None
+        self._hold = None
+        self._guardian = None
 
 
 def _is_writable(path: Path) -> bool:
-    """Whether it can be written or, if it isn't there, made."""
+    """Whether the path can be written or, if it doesn't exist, created."""
     return os.access(next(each for each in (path, *path.parents) if each.exists()), os.W_OK)
 
 

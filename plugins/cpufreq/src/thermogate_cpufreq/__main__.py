@@ -1,4 +1,4 @@
-"""`python -m thermogate_cpufreq [ROOT]` puts back any cap that a killed process left."""
+"""`python -m thermogate_cpufreq [ROOT]` restores any clock cap left by a killed process."""
 
 import sys
 from pathlib import Path
@@ -8,4 +8,4 @@ from thermogate_cpufreq.ledger import Ledger
 try:
     Ledger(Path(sys.argv[1] if len(sys.argv) > 1 else "/")).apply()
 except OSError as error:
-    sys.exit(f"the clock's cap can't be put back: {error}")
+    sys.exit(f"the CPU clock cap can't be restored: {error}")

@@ -1,4 +1,4 @@
-"""A process that outlives this one, to put the caps back if this one is killed."""
+"""A watchdog process that restores the clock caps if this process is killed."""
 
 import shlex
 import subprocess
@@ -7,10 +7,10 @@ from pathlib import Path
 
 
 class Guardian:
-    """A shell that waits for its input to end, which happens however this process dies.
+    """A shell that waits for its stdin to close, which happens however this process dies.
 
-    A shell costs next to no memory. It has a session of its own, and gets its script on its input,
-    so neither a signal to our process group nor `pkill -f thermogate` reaches it.
+    A shell uses almost no memory. It runs in its own session and reads its script from stdin, so
+    neither a signal to our process group nor `pkill -f thermogate` reaches it.
     """
 
     def __init__(self, root: Path) -> None:
@@ -24,15 +24,15 @@ class Guardian:
         )
         assert self._shell.stdin
         self.pipe = self._shell.stdin
-        mend = shlex.join([sys.executable, "-P", "-m", "thermogate_cpufreq", str(root)])
-        script = f"trap '' HUP INT TERM; trap {shlex.quote(mend)} EXIT\n"
+        restore = shlex.join([sys.executable, "-P", "-m", "thermogate_cpufreq", str(root)])
+        script = f"trap '' HUP INT TERM; trap {shlex.quote(restore)} EXIT\n"
         self.pipe.write(script.encode(errors="surrogateescape"))
 
     @property
     def is_alive(self) -> bool:
         return self._shell.poll() is None
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         self._shell.kill()
         self._shell.wait()
         self.pipe.close()

@@ -1,12 +1,12 @@
-"""Which processes want a lower clock, and the caps to put back when none does.
+"""Tracks which processes want a lower clock, and which caps to restore when none does.
 
-It is one folder under `/run`, which every process on the host shares and a reboot empties:
+The state is one folder under `/run`, which all processes on the host share and a reboot empties:
 
-    hold-*      The speed that one process wants. It counts while that process has it locked.
-    caps.json   For each policy that has been lowered, its owner's cap and ours.
+    hold-*      The speed that one process wants. It counts while that process keeps it locked.
+    caps.json   For each lowered policy, the cap that the host's owner had set, and ours.
 
-`apply` makes the clocks agree with that folder. Setting a speed, closing, and mending what a killed
-process left are all a call of it, so they need no rules of their own.
+`apply` makes the clocks match that folder. Setting a speed, closing, and cleaning up after a killed
+process all just call it.
 """
 
 import contextlib
@@ -26,11 +26,14 @@ FOLDER = "run/thermogate-cpufreq"
 
 
 class _Lowered(Struct):
+    """A policy whose cap has been lowered."""
+
     owner_cap: int
     our_caps: list[int]
-    """What the file may show for our last write. Empty once someone else has changed it."""
+    """The values that the file may show after our last write. Empty if someone else changed it."""
 
     def is_ours(self, shown: int, kernel_is_throttling: bool) -> bool:
+        """Whether the cap shown is still ours. While throttling, the kernel shows its lower one."""
         is_hidden = kernel_is_throttling and any(shown < cap for cap in self.our_caps)
         return shown in self.our_caps or is_hidden
 
@@ -42,7 +45,7 @@ class Ledger:
         self._caps_file = self.folder / "caps.json"
 
     def hold(self, speed: float) -> IO[str]:
-        """Ask for this speed at most, until the returned file is closed or the process ends."""
+        """Request at most this speed, until the returned file is closed or the process ends."""
         with self._locked():
             hold = self._new_file("hold-")
             fcntl.flock(hold, fcntl.LOCK_EX)
@@ -56,7 +59,7 @@ class Ledger:
         return lowered.owner_cap if lowered and lowered.our_caps else policy.read_cap()
 
     def apply(self) -> bool:
-        """Cap each policy at the lowest speed that is held. Returns whether any cap is ours."""
+        """Cap each policy at the lowest requested speed. Returns whether any cap is ours."""
         if not self.folder.is_dir():
             return False
         with self._locked():
@@ -67,7 +70,7 @@ class Ledger:
             for policy in find_policies(self._root):
                 try:
                     self._apply_to(policy, speed, caps, throttling)
-                except OSError as error:  # The other policies must still get their caps back.
+                except OSError as error:  # Go on, so that the other policies are still restored.
                     failure = error
             if failure:
                 raise failure
@@ -78,7 +81,8 @@ class Ledger:
     ) -> None:
         shown = policy.read_cap()
         if policy.name not in caps:
-            # Putting back a cap that was only the kernel's passing limit would make it permanent.
+            # While the kernel throttles, the file shows its temporary limit. Saving that as the
+            # owner's cap would make it permanent.
             if speed == 1 or throttling:
                 return
             caps[policy.name] = _Lowered(shown, [shown])
@@ -86,7 +90,7 @@ class Ledger:
         if lowered.is_ours(shown, throttling):
             cap = policy.step_for(speed, lowered.owner_cap)
             lowered.our_caps.append(cap)
-            self._write_caps(caps)  # First, as this process may be killed at any point.
+            self._write_caps(caps)  # Record it first, in case this process is killed.
             lowered.our_caps = [cap, policy.write_cap(cap)]
         else:
             lowered.our_caps = []
@@ -95,7 +99,7 @@ class Ledger:
         self._write_caps(caps)
 
     def _held_speeds(self) -> Iterator[float]:
-        """Those of live processes. The holds of the others are removed."""
+        """The speeds that live processes have requested. Dead processes' requests are deleted."""
         for path in self.folder.glob("hold-*"):
             with path.open() as hold:
                 try:
@@ -121,7 +125,7 @@ class Ledger:
 
     def _new_file(self, prefix: str) -> IO[str]:
         file = tempfile.NamedTemporaryFile("w", prefix=prefix, dir=self.folder, delete=False)  # noqa: SIM115
-        os.fchmod(file.fileno(), 0o644)  # Another user's process reads it too.
+        os.fchmod(file.fileno(), 0o644)  # Other users' processes must be able to read it.
         return file
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""The kernel's cpufreq files. A policy is a group of cores that share one clock."""
+"""Reads and writes the kernel's cpufreq files. A policy is a group of cores that share a clock."""
 
 import contextlib
 import errno
@@ -8,13 +8,14 @@ from pathlib import Path
 
 CPU_FOLDER = "sys/devices/system/cpu"
 _STEP_KHZ = 100_000
-"""For a driver that lists no frequencies, such as intel_pstate."""
-_SETTLE_S, _POLL_S = 0.05, 0.001
+"""The step to use for a driver that lists no frequencies, such as intel_pstate."""
+_SETTLE_S = 0.05
+_POLL_S = 0.001
 _CLOCK_COOLER = re.compile(r"cpufreq|^Processor$")
 
 
 class Policy:
-    """Frequencies are in kHz. A file that can't be read raises `OSError`."""
+    """One cpufreq policy. Frequencies are in kHz. A file that can't be read raises `OSError`."""
 
     def __init__(self, folder: Path) -> None:
         self.name = folder.name if folder.name != "cpufreq" else folder.parent.name
@@ -26,17 +27,17 @@ class Policy:
         return _read_number(self.cap_file)
 
     def write_cap(self, cap: int) -> int:
-        """Returns the cap in force afterwards, which the driver may have rounded."""
+        """Set the cap, and return the one that took effect, which the driver may have rounded."""
         before = self.read_cap()
         self.cap_file.write_text(f"{cap}\n")
         # The kernel applies a new cap a moment after the write has returned.
         deadline = time.monotonic() + _SETTLE_S
-        while self.read_cap() == before != cap and time.monotonic() < deadline:
+        while cap != before and self.read_cap() == before and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         return self.read_cap()
 
     def steps(self, top: int) -> list[int]:
-        """Its frequencies in ascending order, from the owner's minimum to `top`."""
+        """The available frequencies in ascending order, from the configured minimum to `top`."""
         try:
             listed = (self._folder / "scaling_available_frequencies").read_text().split()
         except OSError:
@@ -50,13 +51,13 @@ class Policy:
         return sorted({step for step in steps if lowest <= step < top} | {top})
 
     def step_for(self, speed: float, top: int) -> int:
-        """The highest step within this share of `top`, or else the lowest."""
+        """The highest frequency that is at most `speed` times `top`, or else the lowest one."""
         steps = self.steps(top)
         return max((step for step in steps if step <= round(speed * top)), default=steps[0])
 
 
 def find_policies(root: Path) -> list[Policy]:
-    """Those that answer. One whose cores are all offline doesn't."""
+    """The policies that can be read. One whose cores are all offline can't."""
     cpus = root / CPU_FOLDER
     folders = sorted(cpus.glob("cpufreq/policy[0-9]*")) or sorted(cpus.glob("cpu[0-9]*/cpufreq"))
     policies = []
@@ -68,7 +69,7 @@ def find_policies(root: Path) -> list[Policy]:
 
 
 def is_kernel_throttling(root: Path) -> bool:
-    """While it is, `scaling_max_freq` shows the kernel's limit, and hides what was written."""
+    """Whether the kernel is throttling. If so, `scaling_max_freq` shows its limit, not ours."""
     for cooler in root.glob("sys/class/thermal/cooling_device*"):
         with contextlib.suppress(OSError):
             kind = (cooler / "type").read_text().strip()

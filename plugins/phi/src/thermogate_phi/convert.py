@@ -1,4 +1,4 @@
-"""A BERT-style token classifier as int8 ONNX, written from its weights alone. It needs no torch."""
+"""Converts a BERT-style token classifier to int8 ONNX directly from its weights, without torch."""
 
 import json
 import shutil
@@ -12,14 +12,14 @@ from thermogate import ConfigurationError
 from thermogate.adapters import Checkpoint, Weights
 
 Array = np.typing.NDArray[Any]
-_Levelled = tuple[str, Array]
-"""Rows divided by a gain for each feature, and that gain, which the next weights take over.
+_Rescaled = tuple[str, Array]
+"""Activations divided by a per-feature gain, and that gain, to be folded into the next weights.
 
-Layer normalisation makes a few features huge, and int8 would round the others away.
+Layer normalization makes a few features huge. Without this, int8 would round the others to zero.
 """
 
 _ARCHITECTURES = ("bert", "distilbert", "roberta", "xlm-roberta")
-# DistilBERT has the same parts as the others, under other names.
+# DistilBERT has the same tensors as the others, under different names.
 _DISTILBERT_NAMES = {
     "encoder.layer": "transformer.layer",
     "self.query": "q_lin",
@@ -32,11 +32,12 @@ _DISTILBERT_NAMES = {
     "output.LayerNorm": "output_layer_norm",
 }
 _FUSED = ("DynamicQuantizeMatMul", "Gelu", "MultiHeadAttention")
-# Seven bits, since eight overflow in the multiply-add of x86 processors without VNNI.
-_LARGEST_WEIGHT = 63
+# Weights use 7 bits, because 8 overflow the multiply-add instruction on x86 CPUs without VNNI.
+_MAX_WEIGHT = 63
 
 
 def convert(checkpoint: Checkpoint, folder: Path) -> None:
+    """Write the ONNX model, its tokenizer and its configuration to `folder`."""
     config = checkpoint.read("config.json")
     activation = config.get("hidden_act", config.get("activation"))
     has_weights = all(file.is_file() for file in checkpoint.weight_files)
@@ -58,9 +59,9 @@ def convert(checkpoint: Checkpoint, folder: Path) -> None:
 
 
 def _tokenizer(checkpoint: Checkpoint) -> dict[str, Any]:
-    """Older BERT checkpoints have only a list of word pieces, which this describes in full."""
-    if described := checkpoint.read("tokenizer.json"):
-        return described
+    """The content of `tokenizer.json`. For an older BERT checkpoint, it is built from vocab.txt."""
+    if tokenizer := checkpoint.read("tokenizer.json"):
+        return tokenizer
     if not (checkpoint.folder / "vocab.txt").is_file():
         raise ConfigurationError("screener.model must have a tokenizer.json or a vocab.txt")
     pieces = (checkpoint.folder / "vocab.txt").read_text(encoding="utf-8").rstrip("\n").split("\n")
@@ -92,7 +93,7 @@ def _tokenizer(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 class _Encoder:
-    """The graph from token ids to logits. A batch's texts are of one length, so it has no mask."""
+    """Builds the graph from token ids to logits. It has no mask, as batches are never padded."""
 
     def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
         self._weights = weights
@@ -102,9 +103,9 @@ class _Encoder:
         self._constants: list[TensorProto] = []
 
     def to_onnx(self) -> bytes:
-        state, levelled = self._embed("input_ids")
+        state, rescaled = self._embed("input_ids")
         for number in range(self._config.get("num_hidden_layers") or self._config["n_layers"]):
-            state, levelled = self._layer(state, levelled, f"encoder.layer.{number}")
+            state, rescaled = self._layer(state, rescaled, f"encoder.layer.{number}")
         scores = self._add("MatMul", state, self._weights["classifier.weight"].T)
         logits = self._add("Add", scores, self._weights["classifier.bias"])
         graph = helper.make_graph(
@@ -118,7 +119,7 @@ class _Encoder:
         model = helper.make_model(graph, opset_imports=versions, ir_version=8)
         return bytes(model.SerializeToString())
 
-    def _embed(self, ids: str) -> tuple[str, _Levelled]:
+    def _embed(self, ids: str) -> tuple[str, _Rescaled]:
         table, scales = _quantize(self._read("embeddings.word_embeddings.weight"), 127)
         rows = self._add("Cast", self._add("Gather", table, ids), to=TensorProto.FLOAT)
         rows = self._add("Mul", rows, self._add("Gather", scales[:, None], ids))
@@ -131,32 +132,33 @@ class _Encoder:
         used = self._add("Slice", positions, np.array([0], np.int64), length)
         return self._normalise(rows, used, "embeddings.LayerNorm")
 
-    def _layer(self, state: str, levelled: _Levelled, layer: str) -> tuple[str, _Levelled]:
+    def _layer(self, state: str, rescaled: _Rescaled, layer: str) -> tuple[str, _Rescaled]:
         heads = self._config.get("num_attention_heads") or self._config["n_heads"]
         projections = [
-            self._linear(f"{layer}.attention.self.{part}", *levelled)
+            self._linear(f"{layer}.attention.self.{part}", *rescaled)
             for part in ("query", "key", "value")
         ]
         rows = self._add("MultiHeadAttention", *projections, num_heads=heads)
         rows = self._linear(f"{layer}.attention.output.dense", rows)
-        state, levelled = self._normalise(state, rows, f"{layer}.attention.output.LayerNorm")
-        rows = self._add("Gelu", self._linear(f"{layer}.intermediate.dense", *levelled))
+        state, rescaled = self._normalise(state, rows, f"{layer}.attention.output.LayerNorm")
+        rows = self._add("Gelu", self._linear(f"{layer}.intermediate.dense", *rescaled))
         rows = self._linear_by_row(f"{layer}.output.dense", rows)
         return self._normalise(state, rows, f"{layer}.output.LayerNorm")
 
     def _linear(self, name: str, rows: str, gain: Array | float = 1.0) -> str:
-        weight, scales = _quantize(self._read(f"{name}.weight") * gain, _LARGEST_WEIGHT)
+        weight, scales = _quantize(self._read(f"{name}.weight") * gain, _MAX_WEIGHT)
         bias = self._read(f"{name}.bias")
         return self._add("DynamicQuantizeMatMul", rows, weight.T, scales, "", bias)
 
     def _linear_by_row(self, name: str, rows: str) -> str:
-        """A few tokens' values are huge here, and one scale for all would round the rest away."""
-        weight, scales = _quantize(self._read(f"{name}.weight"), _LARGEST_WEIGHT)
+        """A linear layer with a scale per token. A few tokens are too large here to share one."""
+        weight, scales = _quantize(self._read(f"{name}.weight"), _MAX_WEIGHT)
         sizes = self._add("ReduceMax", rows, axes=[-1])
         rows = self._add("DynamicQuantizeMatMul", self._add("Div", rows, sizes), weight.T, scales)
         return self._add("Add", self._add("Mul", rows, sizes), self._read(f"{name}.bias"))
 
-    def _normalise(self, state: str, change: str, name: str) -> tuple[str, _Levelled]:
+    def _normalise(self, state: str, change: str, name: str) -> tuple[str, _Rescaled]:
+        """Add a residual and apply layer normalization. Also returns a copy for quantizing."""
         gain = self._read(f"{name}.weight")
         state = self._add(
             "LayerNormalization",
@@ -190,6 +192,6 @@ class _Encoder:
 
 
 def _quantize(matrix: Array, largest: int) -> tuple[Array, Array]:
-    """The matrix as whole numbers up to `largest`, and each row's scale."""
+    """Quantize a matrix to integers of magnitude up to `largest`. Also returns each row's scale."""
     scales = np.abs(matrix).max(axis=1).clip(min=1e-9) / np.float32(largest)
     return np.rint(matrix / scales[:, None]).astype(np.int8), scales

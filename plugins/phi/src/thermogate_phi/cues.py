@@ -1,14 +1,14 @@
-"""The words around a name that say it is a person's: titles, relations, and what people do."""
+"""Cues: nearby words which show that a word is a person's name, such as titles and relatives."""
 
 import re
 
 from thermogate_phi.labels import KIN, NUMBER_LABELS, ROLES
-from thermogate_phi.quantities import digits_in
+from thermogate_phi.quantities import digit_count
 from thermogate_phi.terms import could_be_name
 from thermogate_phi.words import DETERMINERS, Case, Word, vocabulary
 
 _SURE_TITLES = vocabulary("dr drs mr mrs mx mister prof mme mlle")
-# These are sure only when they are written with a capital and lower case.
+# These are certainly titles only in this exact case: "MS" is also a disease.
 _CAPITALISED_TITLES = vocabulary("Ms Miss Master Rev Sr Sir Dame")
 TITLES = _SURE_TITLES | vocabulary(
     """ms miss master doctor professor nurse sister sir dame madam lady lord rev reverend pastor
@@ -29,7 +29,7 @@ _NAMING = vocabulary("name surname forename nickname named aka nee")
 _MEETING = vocabulary(
     "ring call by per told asked with saw met informed update updated paged phoned rang as"
 )
-_PEOPLE_DO = vocabulary(
+_HUMAN_VERBS = vocabulary(
     """said says reports reported states stated denies denied complains called calls phoned rang
     came comes attended arrived presented presents agreed agrees asked asks feels felt lives works
     wants told thinks visited visits brought declined refused slept ate takes took tolerated drove
@@ -39,7 +39,8 @@ _SEVERITIES = vocabulary("mild moderate severe trace trivial no")
 _AGE_AND_SEX = re.compile(r"\d{2,3} ?(?:[mf]|yo[mf]?|y o|year old)\b")
 
 
-def is_titled(word: Word) -> bool:
+def follows_title(word: Word) -> bool:
+    """Whether the word is a name that follows a title, as in "Dr Okafor"."""
     title = word.previous
     if title.text not in TITLES or title.is_possessive or not word.is_alphabetic:
         return False
@@ -48,7 +49,7 @@ def is_titled(word: Word) -> bool:
         return False
     if word.text in TITLES and not word.listed.common_name:
         return False
-    if "\n" in word.gap and word.next.gap.startswith(":"):  # The next line's label
+    if "\n" in word.gap and word.next.gap.startswith(":"):  # It is the next line's label.
         return False
     listed = word.listed
     if is_sure and title.case is Case.TITLE:
@@ -63,7 +64,9 @@ def is_titled(word: Word) -> bool:
 
 
 def _is_titled_without_case(word: Word, *, is_sure: bool) -> bool:
-    title, listed = word.previous, word.listed
+    """Like `follows_title`, for a word that isn't in title case, as in "dr okafor"."""
+    title = word.previous
+    listed = word.listed
     if not listed.ordinary and not word.is_function:
         return word.case is not Case.UPPER or len(word.text) > 3
     is_noun = title.previous.text in DETERMINERS | _SEVERITIES and title.gap == " "
@@ -75,7 +78,7 @@ def _is_titled_without_case(word: Word, *, is_sure: bool) -> bool:
         return True
     if is_sure:
         is_scan = title.text == "mr" and (listed.medical or listed.jargon) and len(word.text) > 4
-        is_verb = word.text.endswith(("ed", "s")) or word.text in _PEOPLE_DO
+        is_verb = word.text.endswith(("ed", "s")) or word.text in _HUMAN_VERBS
         return listed.name or not (
             is_scan
             or is_verb
@@ -89,15 +92,15 @@ def is_introduced(word: Word) -> bool:
     if not word.is_alphabetic or word.text in NEVER_A_NAME:
         return False
     return (
-        _heads_a_case(word)
+        _starts_ward_entry(word)
         or _has_credential(word)
         or _is_stated_name(word)
         or _follows_relation(word)
     )
 
 
-def _heads_a_case(word: Word) -> bool:
-    """As in a ward list: "2. Swan, 97F"."""
+def _starts_ward_entry(word: Word) -> bool:
+    """Whether the word is a name that starts an entry in a ward list, as in "2. Swan, 97F"."""
     listed = word.listed
     is_usual = could_be_name(word) and (listed.common_name or not listed.ordinary)
     is_set_apart = word.case is Case.TITLE and word.gap != " " and word.next.gap == ", "
@@ -106,6 +109,7 @@ def _heads_a_case(word: Word) -> bool:
 
 
 def _has_credential(word: Word) -> bool:
+    """Whether the word is a name followed by a credential, as in "Okafor, RN"."""
     letters = word.next
     if letters.text not in _CREDENTIALS or letters.gap not in (", ", " ", " ("):
         return False
@@ -118,9 +122,11 @@ def _has_credential(word: Word) -> bool:
 
 
 def _is_stated_name(word: Word) -> bool:
-    cue, listed = word.previous, word.listed
-    is_stated = cue.text in ("is", "was") and cue.previous.text in _NAMING
-    if not (is_stated or cue.written.lower() == "name's") or word.gap != " ":
+    """Whether the word is a name that follows words such as "my name is"."""
+    cue = word.previous
+    listed = word.listed
+    is_announced = cue.text in ("is", "was") and cue.previous.text in _NAMING
+    if not (is_announced or cue.written.lower() == "name's") or word.gap != " ":
         return False
     if word.case is Case.TITLE:
         return listed.name or not listed.drug
@@ -128,7 +134,9 @@ def _is_stated_name(word: Word) -> bool:
 
 
 def _follows_relation(word: Word) -> bool:
-    cue, listed = word.previous, word.listed
+    """Whether the word is a name after a relative, a role or a greeting: "her son Tom"."""
+    cue = word.previous
+    listed = word.listed
     is_close = cue.text in KIN or cue.text in _NAMING or (cue.text, cue.gap) == ("law", "-")
     if not (is_close or cue.text in ROLES or cue.text in _GREETINGS) or cue.is_possessive:
         return False
@@ -147,7 +155,7 @@ def _follows_relation(word: Word) -> bool:
         return False
     if not listed.ordinary:
         return listed.name or (is_close and len(word.text) > 4)
-    is_verb = word.text in _PEOPLE_DO or word.text.endswith(("ed", "s"))
+    is_verb = word.text in _HUMAN_VERBS or word.text.endswith(("ed", "s"))
     return (
         is_direct
         and listed.given
@@ -156,25 +164,25 @@ def _follows_relation(word: Word) -> bool:
     )
 
 
-def is_met(word: Word) -> bool:
-    """Whether it follows a word such as "told" or "with"."""
+def follows_contact_word(word: Word) -> bool:
+    """Whether the word follows one such as "told" or "with", which often precedes a person."""
     return word.previous.text in _MEETING and word.gap == " "
 
 
-def acts(word: Word) -> bool:
-    """Whether it owns something, or does what people do."""
+def acts_like_person(word: Word) -> bool:
+    """Whether the word is a possessive, or is the subject of a verb such as "said"."""
     verb = word.next
     if word.is_possessive:
         return not word.is_function
-    if verb.gap != " " or (word.previous.text in DETERMINERS and not word.opens_phrase):
+    if verb.gap != " " or (word.previous.text in DETERMINERS and not word.starts_phrase):
         return False
     is_usual = word.listed.common_name and not word.listed.medical and word.case is Case.TITLE
     is_subject = verb.text in ("is", "was", "has", "had", "will", "and", "from", "to", "on")
-    return verb.text in _PEOPLE_DO or (is_usual and is_subject)
+    return verb.text in _HUMAN_VERBS or (is_usual and is_subject)
 
 
 def has_age(word: Word) -> bool:
-    """As in a ward list: "Green 72F"."""
+    """Whether an age and a sex follow the word, as in a ward list's "Green 72F"."""
     age = word.next
     if age.gap not in (" ", ", ", " (", " - "):
         return False
@@ -182,6 +190,7 @@ def has_age(word: Word) -> bool:
 
 
 def is_initial(word: Word, *, is_leading: bool = False) -> bool:
+    """Whether the word is an initial. `is_leading` means that it comes before the name."""
     if len(word.text) != 1 or not word.text.isalpha() or "/" in (word.gap, word.next.gap):
         return False
     if word.case is Case.LOWER:
@@ -193,11 +202,11 @@ def is_initial(word: Word, *, is_leading: bool = False) -> bool:
     if word.case is Case.UPPER:
         return word.text != "i" or not word.next.is_joined
     # "john a sixty year old" has no initial, but "john a a sixty year old" has.
-    return word.text != "a" or not digits_in(word.next)
+    return word.text != "a" or not digit_count(word.next)
 
 
-def is_inverted(surname: Word, given: Word) -> bool:
-    """As in "Cushing, Ann"."""
+def is_surname_first(surname: Word, given: Word) -> bool:
+    """Whether two words are a name with the surname first, as in "Cushing, Ann"."""
     if given.gap != ", " or Case.LOWER in (surname.case, given.case) or surname.is_function:
         return False
     if len(given.text) == 1:

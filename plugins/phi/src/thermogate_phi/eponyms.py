@@ -1,22 +1,24 @@
-"""Whether a name is used as an eponym: "Foley catheter", "Babinski negative", "pouch of Douglas".
+"""Tells eponyms from people: "Foley catheter", "Babinski negative", "pouch of Douglas".
 
-No vocabulary has every eponym, so grammar decides too. A person takes a possessive and is the
-subject of a sentence: "Okafor's ulcer is healing". An eponym takes none, or stands in a list.
+No word list has every eponym, so grammar is used too. A person takes a possessive and is the
+subject of a sentence: "Okafor's ulcer is healing". An eponym takes none, or is an item in a list.
+
+The "head" of a term is its main noun: "catheter" in "Foley catheter".
 """
 
 import re
 
 from thermogate_phi.labels import KIN, NUMBER_LABELS, ROLES
-from thermogate_phi.quantities import is_dose, is_measured_in, is_number
+from thermogate_phi.quantities import has_unit_after, is_dose, is_number
 from thermogate_phi.words import Text, Word, vocabulary
 
-# No patient owns one of these, so the name before it is an eponym even with 's.
+# A patient can't own one of these, so the name before it is an eponym even with 's.
 _NAMED_THINGS = vocabulary(
     """sign maneuver maneuvre manoeuvre criteria criterion classification triad pentad phenomenon
     law formula equation pouch fascia canal duct triangle tubercle membrane plexus diverticulum
     stain forceps respiration principle"""
 )
-# Tools, measures and parts, which follow a bare name only if it is an eponym.
+# Instruments, scales and body parts. A name with no 's before one of these is an eponym.
 _THINGS = _NAMED_THINGS | vocabulary(
     """test tests testing pattern striae fistula serology nevus naevus ring prep mucosa balance
     ankle score scores scoring scale index inventory questionnaire rule rules signs staging grading
@@ -69,7 +71,7 @@ _SMALL_NUMBER = re.compile(r"[0-2]?\d[abc]?")
 
 
 def is_head(word: Word) -> bool:
-    """Whether it is a noun that eponyms come before."""
+    """Whether the word is a noun that often follows an eponym, such as "sign" or "palsy"."""
     if word.text in _THINGS or word.text in _AILMENTS:
         return True
     return (
@@ -80,23 +82,25 @@ def is_head(word: Word) -> bool:
 
 
 class Candidate:
-    """One name, or the few that make up one term, as in "Dix-Hallpike" and "Stevens Johnson"."""
+    """A possible eponym: one name, or a few, as in "Dix-Hallpike" and "Stevens Johnson"."""
 
     def __init__(self, text: Text, words: list[Word]) -> None:
         self._text = text
         self._words = words
         self._first = words[0]
         self._last = words[-1]
-        self._is_possessive = self._last.is_owner
+        self._is_possessive = self._last.has_possessive_form
         after = self._last.next
         if after.written == "s" and after.gap == " ":  # Some transcripts have no apostrophes.
-            after, self._is_possessive = after.next, True
+            after = after.next
+            self._is_possessive = True
         self._after = after if after.is_joined and not after.follows_abbreviation else Word()
+        """The next word of the same phrase, or an empty word."""
         self._is_phrase = len(words) > 1 and text.lexicon.has_phrase(words[0].text, words[1].text)
         self._is_known = self._is_phrase or all(
             word.listed.jargon or word.listed.eponym for word in words
         )
-        """Some vocabulary has it, though perhaps as a person's name too."""
+        """Whether a medical word list has it. It may still be a person's name too."""
 
     def is_eponym(self) -> bool:
         before = self._first.previous
@@ -107,12 +111,17 @@ class Candidate:
         if self._is_personal():
             return False
         if head := self._head():
-            return self._owns(head) if self._is_possessive else self._describes(head)
+            return (
+                self._is_possessive_term_with(head)
+                if self._is_possessive
+                else self._is_term_with(head)
+            )
         if self._has_result() or self._modifies_a_noun():
             return True
-        return self._stands_for_its_noun() if self._is_possessive else self._stands_alone()
+        return self._is_disease_without_noun() if self._is_possessive else self._is_bare_term()
 
     def _is_known_compound(self) -> bool:
+        """Whether it is a listed eponym of several names, such as "Creutzfeldt-Jakob"."""
         if len(self._words) == 1 or not self._is_known:
             return False
         is_hyphenated = self._last.gap == "-"
@@ -122,8 +131,9 @@ class Candidate:
         return is_hyphenated and not (self._last.listed.name or is_a_place)
 
     def _is_personal(self) -> bool:
-        """A first name alone, a first name and a surname, or a first name and an initial."""
-        first, after = self._first, self._after
+        """Whether it looks like a person: a first name, alone or with a surname or an initial."""
+        first = self._first
+        after = self._after
         if not first.listed.given or self._is_phrase:
             return False
         if len(after.text) == 1 and after.text.isalpha() and self._last.gap != "-":
@@ -136,7 +146,7 @@ class Candidate:
         return is_first_name and (self._is_possessive or after.text not in _NAMED_THINGS)
 
     def _head(self) -> Word:
-        """The noun that ends the term, after any words that describe it: "Glasgow Coma Scale"."""
+        """The noun that ends the term, as in "Glasgow Coma Scale", or else an empty word."""
         word = self._after
         for _ in range(4):
             if is_head(word):
@@ -154,8 +164,11 @@ class Candidate:
             word = word.next
         return Word()
 
-    def _describes(self, head: Word) -> bool:
-        """As in "Foley catheter". A ward list has "Mensah pneumonia", so an ailment needs more."""
+    def _is_term_with(self, head: Word) -> bool:
+        """Whether a name with no 's modifies this noun, as in "Foley catheter".
+
+        An ailment needs more evidence, because a ward list has entries like "Mensah pneumonia".
+        """
         first = self._first
         if head.text in _THINGS or self._is_known or len(self._words) > 1:
             return True
@@ -166,46 +179,38 @@ class Candidate:
             return self._follows_cue()  # "Mensah type 2 diabetes"
         return first.previous.is_function or self._follows_cue() or self._is_an_item(head)
 
-    def _owns(self, head: Word) -> bool:
+    def _is_possessive_term_with(self, head: Word) -> bool:
+        """Whether a possessive before this noun is an eponym, as in "Bell's palsy"."""
+        first = self._first
         last = self._last
         if head.text in _NAMED_THINGS or self._text.lexicon.has_phrase(last.text, self._after.text):
             return True
-        if (
-            self._is_known
-            and not (last.listed.common_name or last.listed.given)
-            and len(last.text) > 3
-        ):
+        is_usual_name = last.listed.common_name or last.listed.given
+        if self._is_known and not is_usual_name and len(last.text) > 3:
             return True
-        if head.next.text in _RESULTS | _OUTCOMES - {"done", "out"} and head.next.gap in (
-            " ",
-            ": ",
-        ):
+        is_result = head.next.text in _RESULTS | (_OUTCOMES - {"done", "out"})
+        if is_result and head.next.gap in (" ", ": "):
             return head.next.next.text != "for"
-        if (
-            head.text in ("point", "nodes", "signs", "lines", "area", "space")
-            and not self._first.opens_phrase
-        ):
+        is_landmark = head.text in ("point", "nodes", "signs", "lines", "area", "space")
+        if is_landmark and not first.starts_phrase:
             return head.next.text not in _VERBS
-        is_had = (
-            self._first.previous.text in _HAVING - {"and", "or", "with"} and self._first.gap == " "
-        )
-        return is_had or self._follows_cue() or self._is_an_item(head)
+        follows_has = first.previous.text in _HAVING - {"and", "or", "with"} and first.gap == " "
+        return follows_has or self._follows_cue() or self._is_an_item(head)
 
     def _is_an_item(self, end: Word) -> bool:
-        """Whether it stands by itself, as in a list of problems, and is no sentence's subject."""
-        first, after = self._first, end.next
-        is_ended = after.gap != " " or not after.is_alphabetic or after.text in _AFTER_AN_ITEM
-        if (
-            any(word.text in _VERBS for word in end.following(6))
-            and first.opens_phrase
-            and after.gap == " "
-        ):
+        """Whether the term is an item, as in a list of problems, and not a sentence's subject."""
+        first = self._first
+        after = end.next
+        has_verb = any(word.text in _VERBS for word in end.following(6))
+        if has_verb and first.starts_phrase and after.gap == " ":
             return False
+        is_ended = after.gap != " " or not after.is_alphabetic or after.text in _AFTER_AN_ITEM
         return is_ended and (first.gap != " " or first.previous.text in _HAVING)
 
     def _modifies_a_noun(self) -> bool:
-        """For a noun that is no known head: "Shepard grommets", "an old Ghon focus"."""
-        first, noun = self._first, self._after
+        """Whether it modifies a noun that isn't a known head, as in "an old Ghon focus"."""
+        first = self._first
+        noun = self._after
         if self._is_possessive or not noun.is_alphabetic or noun.is_function or noun.is_capitalised:
             return False
         if noun.text in _OF_A_PERSON or noun.text.endswith("day") or noun.listed.drug:
@@ -219,14 +224,14 @@ class Candidate:
         if self._last.gap == "-":
             is_noun = is_noun or not noun.text.endswith(("ed", "s", "ing"))
             return is_noun and self._is_known
-        # A ward list starts its lines with names, so this must start a phrase inside a line.
+        # Lines of a ward list start with patients' names, so require the middle of a line.
         is_inside = first.gap in (". ", "; ", ", ", " - ") and not before.text.isdigit()
-        # And "Kowalski nausea settled" is about a patient, so no symptom counts.
+        # "Kowalski nausea settled" is about a patient, so the noun must not be a symptom.
         is_thing = first.listed.proper and not noun.listed.medical
         return is_noun and is_inside and (is_thing or (self._is_known and not first.listed.given))
 
     def _has_result(self) -> bool:
-        """A sign is "positive", where a person is "positive for" something."""
+        """Whether a result follows, as in "Romberg positive". "Positive for" is about a person."""
         after = self._after
         if not after and self._last.next.gap in (": ", " - ", "|"):
             after = self._last.next
@@ -247,12 +252,12 @@ class Candidate:
             return self._is_known and (is_rare or after.text in ("out", "care"))
         return self._is_known or is_last
 
-    def _stands_for_its_noun(self) -> bool:
-        """As in "history of Addison's"."""
-        before, after = self._first.previous, self._after
-        if before.text in ("st", "saint") or (
-            after.is_alphabetic and not after.is_function and after.text != "day"
-        ):
+    def _is_disease_without_noun(self) -> bool:
+        """Whether a possessive with no noun is a disease, as in "history of Addison's"."""
+        before = self._first.previous
+        after = self._after
+        has_noun = after.is_alphabetic and not after.is_function and after.text != "day"
+        if has_noun or before.text in ("st", "saint"):
             return False
         if self._follows_cue():
             return True
@@ -269,48 +274,44 @@ class Candidate:
         is_apart = self._first.gap != " " or before.text in _HAVING or not before.is_function
         return is_ended and is_apart and not self._last.listed.given
 
-    def _stands_alone(self) -> bool:
-        """As in "s/p Whipple", "a Holter", "Braden 14" and "Candida glabrata"."""
-        listed, after = self._last.listed, self._after
+    def _is_bare_term(self) -> bool:
+        """Whether a bare name is a term: "s/p Whipple", "a Holter", "Candida glabrata"."""
+        listed = self._last.listed
+        after = self._after
         is_usual_name = self._first.listed.given and self._first.listed.proper
-        if self._follows_cue() and not (
-            is_usual_name and not self._is_known and not is_number(after)
-        ):
-            return not (
-                after.is_alphabetic and after.text.endswith(("ed", "s")) and not after.is_function
-            )
+        is_person = is_usual_name and not self._is_known and not is_number(after)
+        if self._follows_cue() and not is_person:
+            is_verb = after.is_alphabetic and after.text.endswith(("ed", "s"))
+            return after.is_function or not is_verb
         article = self._first.previous
-        if (
-            article.text == "the"
-            and self._is_known
-            and not listed.eponym
-            and not after.is_capitalised
-        ):
+        is_jargon = self._is_known and not listed.eponym
+        if article.text == "the" and is_jargon and not after.is_capitalised:
             return not listed.proper or listed.surname
         if article.text in ("a", "an") and (self._is_known or not listed.given):
-            return self._first.gap == " " and (article.written.islower() or article.opens_phrase)
+            return self._first.gap == " " and (article.written.islower() or article.starts_phrase)
         is_species = after.listed.term and not after.listed.drug and len(after.text) > 4
-        if (
-            is_species
-            and not after.is_capitalised
-            and after.text.endswith(("a", "s", "i", "e", "um"))
-        ):
+        has_latin_ending = after.text.endswith(("a", "s", "i", "e", "um"))
+        if is_species and has_latin_ending and not after.is_capitalised:
             return (self._is_known or not listed.surname) and not listed.common_name
-        is_noun = after.listed.medical and not after.is_function and len(after.text) > 2
         is_noun = (
-            is_noun and not after.text.endswith(("ed", "s", "ing")) and not after.is_capitalised
+            after.listed.medical
+            and not after.is_function
+            and not after.is_capitalised
+            and len(after.text) > 2
+            and not after.text.endswith(("ed", "s", "ing"))
         )
         if is_noun and self._is_known and not listed.common_name and self._first.gap != " ":
             return True
-        return self._is_scored()
+        return self._has_score()
 
-    def _is_scored(self) -> bool:
-        """An age is larger than a score, or has words of its own."""
-        first, listed = self._first, self._last.listed
+    def _has_score(self) -> bool:
+        """Whether a score or a grade follows, as in "Braden 14", and not a patient's age."""
+        first = self._first
+        listed = self._last.listed
         value = self._last.next
         if value.text in ("of", "is", "was") and self._is_known:
             value = value.next
-        if value.gap not in (" ", ": ", " = ", "=", "-") or is_measured_in(value) or is_dose(value):
+        if value.gap not in (" ", ": ", " = ", "=", "-") or has_unit_after(value) or is_dose(value):
             return False
         if value.text in ("a", "b", "c", "d"):
             is_typed = value.next.gap == " " and is_head(value.next)
@@ -329,5 +330,6 @@ class Candidate:
         return is_apart and (is_last or is_out_of)
 
     def _follows_cue(self) -> bool:
+        """Whether it follows words that introduce a diagnosis, such as "history of"."""
         start = self._first.start
         return bool(_BEFORE_A_TERM.search(self._text.lower, max(0, start - 24), start))

@@ -1,4 +1,4 @@
-"""What a field's label or a column's heading says that its value is."""
+"""Works out what kind of value a field's label or a column's heading announces."""
 
 import re
 from enum import Enum, auto
@@ -7,17 +7,19 @@ from thermogate_phi.words import vocabulary
 
 
 class Field(Enum):
+    """A kind of labelled value."""
+
     NAME = auto()
     ROLE = auto()
     """Usually a name, but "Patient:" may also start a remark."""
     KIN = auto()
-    """A name, or in a family history a disease."""
+    """A relative. The value is a name or, in a family history, a disease."""
     PLACE = auto()
     NUMBER = auto()
     DATE = auto()
     AGE = auto()
     CLINICAL = auto()
-    """No identifier: drugs, diagnoses and the like."""
+    """Not an identifier: drugs, diagnoses and the like."""
 
 
 KIN = vocabulary(
@@ -77,7 +79,10 @@ _LABEL_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 def field_of(label: str) -> Field | None:
-    """Its last word decides, in any style: "Next of kin", "first_name", "birthDate"."""
+    """The kind of value for a label such as "Next of kin", "first_name" or "birthDate".
+
+    The label's last word decides, except in forms such as "date of birth".
+    """
     words = [word.lower() for word in _LABEL_WORD.findall(re.sub(r"\(.*\)|\.", "", label))]
     if len(words) > 2 and words[1] == "of" and words[0] in ("name", "date", "age"):
         words = [words[-1], words[0]]

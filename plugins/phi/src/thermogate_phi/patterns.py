@@ -1,29 +1,29 @@
-"""Identifiers with a shape of their own: phones, addresses on the net, postcodes, spelt words."""
+"""Finds identifiers by their format: phones, emails, URLs, postcodes, codes and spelt-out words."""
 
 import re
 from collections.abc import Iterator
 
-from thermogate_phi.quantities import ONES, is_measured_in
+from thermogate_phi.quantities import ONES, has_unit_after
 from thermogate_phi.words import Case, Finding, Text
 
 _ONE = f"(?:{'|'.join(sorted(ONES))})"
 _LABEL = r"[a-z0-9][\w-]{0,62}"
 _DOT = r"(?:\.| dot )"
-# Only these are endings after a full stop and a space. The others start sentences too.
+# Only these top-level domains count after a full stop and a space. The rest can start a sentence.
 _SURE_ENDING = r"(?:com|org|edu|gov|co\.uk|nhs\.(?:uk|net))\b"
 _ENDING = (
     r"(?:com|org|net|edu|gov|io|co|uk|us|ca|au|de|fr|ie|nz|info|biz|health|me|nhs|ac|app|dev)"
     r"\b(?!-)"
 )
 _MAILBOX = rf"(?:(?:{_LABEL}(?:[.+]| (?:dot|underscore|dash|hyphen|plus) )){{0,5}}{_LABEL})"
-_SAID_DIGITS = rf"(?: {_ONE}){{0,6}}"
+_SPOKEN_DIGITS = rf"(?: {_ONE}){{0,6}}"
 _OCTET = r"\d{1,3}"
 
 _PATTERNS = {
     "email": (
         r"[\w.%+'-]{1,64}(?:@ ?| @| @ (?=[\w-]+\.[a-z]))[a-z][\w-]{0,62}"
         rf"(?:\. (?={_SURE_ENDING})\w+|\.[\w-]{{1,63}}){{0,5}}",
-        rf"(?:\w{{1,20}}\. (?=\w+ at ))?{_MAILBOX}{_SAID_DIGITS},?[ .-]at[ .-]"
+        rf"(?:\w{{1,20}}\. (?=\w+ at ))?{_MAILBOX}{_SPOKEN_DIGITS},?[ .-]at[ .-]"
         rf"(?:{_LABEL}[ .]){{0,2}}?{_LABEL}(?:{_DOT}{_ENDING}|\. {_SURE_ENDING}){{1,3}}",
     ),
     "web": (
@@ -34,7 +34,7 @@ _PATTERNS = {
         r"(?<=[\s(]@)[a-z]\w{2,29}",
     ),
     "postcode": (
-        rf"(?:(?:[b-hj-z]|{_ONE}|\d)[ ,.-]{{1,2}}){{4,16}}[b-hj-z]\b(?!')",  # Said aloud
+        rf"(?:(?:[b-hj-z]|{_ONE}|\d)[ ,.-]{{1,2}}){{4,16}}[b-hj-z]\b(?!')",  # Spelt out in speech
         r"[a-pr-uwyz][a-z]?\d[a-z\d]? ?\d(?!th|nd|rd|st|hr|ug)[abd-hjlnp-uw-z]{2}\b",
         r"(?!t\dn\dm|g\dp|e\dv\dm)[a-z]\d[a-z] ?\d[a-z]\d\b",
     ),
@@ -50,7 +50,8 @@ _PATTERNS = {
     ),
     "spelling": (
         r"(?<!')(?:[a-z](?:-| -|, |\. | )(?:double )?){3,40}[a-z]\b(?!')",
-        r"[a-z]{1,20}(?:-[a-z]){3,40}\b|[a-z]-[a-z]-[a-z]\b",  # Its first letter may be run on.
+        # A transcript may join the first letter to the previous word: "speltq-u-i-n-n".
+        r"[a-z]{1,20}(?:-[a-z]){3,40}\b|[a-z]-[a-z]-[a-z]\b",
     ),
 }
 _COMPILED = [
@@ -68,12 +69,14 @@ def find_patterns(text: Text) -> Iterator[Finding]:
 
 
 def _is_look_alike(text: Text, kind: str, match: re.Match[str]) -> bool:
-    first, last = text.word_at(match.start()), text.word_at(match.end() - 1)
+    """Whether a match only looks like an identifier of this kind."""
+    first = text.word_at(match.start())
+    last = text.word_at(match.end() - 1)
     if kind == "spelling":
         is_stammer = set(re.findall(r"\b[a-z]\b", match[0])) <= {"i", "a"}
         return is_stammer or first.previous.text in ("vitamins", "vitamin", "hepatitis", "hep")
     if kind == "phone":
-        return len(match[0]) <= 8 and is_measured_in(last)
+        return len(match[0]) <= 8 and has_unit_after(last)
     if kind == "postcode":
         return ", " in match[0] and any(map(str.isdigit, match[0]))  # "K 4, P 3, T 7"
     # A missing space, as in "at night.Health is good".

@@ -1,4 +1,4 @@
-"""Number words, units, and the words that make a number a measurement."""
+"""Recognises number words, units, and the words that make a number a measurement."""
 
 import re
 
@@ -9,6 +9,7 @@ TEENS = vocabulary(
     "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
 )
 TENS = vocabulary("twenty thirty forty fifty sixty seventy eighty ninety")
+# How many digits each adds to a spoken number: "double five" has one more than "five".
 _REPEATS = {"double": 1, "triple": 2, "treble": 2, "hundred": 1, "thousand": 2}
 
 _DOSE_UNITS = vocabulary(
@@ -26,7 +27,7 @@ UNITS = _DOSE_UNITS | vocabulary(
 _WITH_UNIT = re.compile(
     rf"\d+(?:x\d+)*({'|'.join(sorted(UNITS | _FREQUENCIES))}|st|nd|rd|th|s|am|pm)"
 )
-# What can be counted in tens of thousands.
+# Lab values that can be in the tens of thousands or more.
 _LARGE_COUNTS = vocabulary(
     """platelets platelet plt plts wbc wcc rbc anc count counts ck cpk bnp probnp ferritin hcg bhcg
     load vl dimer titer titre lipase amylase afp cea psa troponin trop ldh ast alt triglycerides rna
@@ -45,8 +46,8 @@ _LINKS = vocabulary(
 _NOT_MEASURED = vocabulary("pt pts dob tel mob cb ref dr mr id no")
 
 
-def digits_in(word: Word) -> int:
-    """How many digits a word stands for; 0 if it is no part of a bare number."""
+def digit_count(word: Word) -> int:
+    """How many digits the word stands for. It is 0 for other words, and for "5mg" and the like."""
     text = word.text
     if text in ONES:
         return 1
@@ -60,11 +61,11 @@ def digits_in(word: Word) -> int:
 
 
 def is_number(word: Word) -> bool:
-    return word.text[:1].isdigit() or (word.text.isalpha() and digits_in(word) > 0)
+    return word.text[:1].isdigit() or (word.text.isalpha() and digit_count(word) > 0)
 
 
-def is_measured_in(number: Word) -> bool:
-    """Whether a unit follows this number, on its line."""
+def has_unit_after(number: Word) -> bool:
+    """Whether a unit follows this number on the same line."""
     unit = number.next
     if unit.gap.lstrip().startswith("%"):
         return True
@@ -104,4 +105,5 @@ def measure_before(number: Word) -> Word | None:
 
 
 def can_be_large(measure: Word) -> bool:
+    """Whether values of this measure can have five digits or more."""
     return measure.text in _LARGE_COUNTS or measure.listed.drug

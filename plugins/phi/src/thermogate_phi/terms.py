@@ -1,4 +1,4 @@
-"""Which words could be names, and which of those are used as clinical terms."""
+"""Finds the words that could be names but are used as clinical terms: eponyms and drugs."""
 
 import re
 
@@ -29,7 +29,7 @@ _LIST_MARKS = (", ", "', ", "/", " / ", " + ")
 
 
 def could_be_name(word: Word) -> bool:
-    """Whether it is worth a second look, with no label or title before it."""
+    """Whether the word could be a name by itself, with no label or title before it."""
     listed = word.listed
     if word.is_function or len(word.text) < 2 or not word.is_alphabetic:
         return False
@@ -37,7 +37,7 @@ def could_be_name(word: Word) -> bool:
         return listed.name or listed.unknown
     if word.case is Case.TITLE:
         is_element = len(word.text) == 2 and is_number(word.next)
-        # The clinical list is wide, and has a few names that the lists of names lack.
+        # The list of clinical words is broad, and includes a few names that the name lists lack.
         is_obscure = listed.term and not (listed.drug or listed.eponym)
         is_obscure = is_obscure and (word.is_possessive or not listed.medical)
         return (listed.name or is_obscure) and not is_element
@@ -45,19 +45,19 @@ def could_be_name(word: Word) -> bool:
 
 
 def find_terms(text: Text, in_clinical_fields: set[Word]) -> set[Word]:
-    """`in_clinical_fields` holds the words under a label or a heading such as "Allergies"."""
+    """Find the terms. `in_clinical_fields` holds the words under a label such as "Allergies"."""
     terms: set[Word] = set()
     for word in text.words:
         is_start = could_be_name(word) or (word.listed.jargon and word.next.gap == "-")
         if is_start and word not in terms and not _ends_a_name(word):
-            chain = _chain(word)
-            if Candidate(text, chain).is_eponym() or _is_drug(word, chain[-1]):
-                terms.update(chain)
-    # An item in a list is of the same kind as its neighbours, on either side.
+            names = _name_sequence(word)
+            if Candidate(text, names).is_eponym() or _is_drug(word, names[-1]):
+                terms.update(names)
+    # A list's items are all of one kind. Go through both ways, so that a term spreads to them all.
     items = [word for word in text.words if could_be_name(word) and _is_an_item(word)]
     for word in (*items, *reversed(items)):
         listed = word.listed
-        is_rare = not listed.given or listed.drug or word.is_owner
+        is_rare = not listed.given or listed.drug or word.has_possessive_form
         if word in in_clinical_fields and word.gap != " ":
             is_term = listed.ordinary or listed.eponym or not listed.name or is_number(word.next)
         elif is_rare and (listed.jargon or listed.unknown):
@@ -70,35 +70,44 @@ def find_terms(text: Text, in_clinical_fields: set[Word]) -> set[Word]:
 
 
 def _ends_a_name(word: Word) -> bool:
-    """In "Mary Smith's score", Smith is judged with Mary and not alone."""
+    """Whether the word follows a first name. In "Mary Smith's score", Smith isn't judged alone."""
     before = word.previous
     is_first_name = before.listed.given and (before.listed.proper or not before.listed.ordinary)
-    return word.gap == " " and is_first_name and could_be_name(before) and not before.is_owner
+    return (
+        word.gap == " "
+        and is_first_name
+        and could_be_name(before)
+        and not before.has_possessive_form
+    )
 
 
-def _chain(first: Word) -> list[Word]:
-    chain = [first]
-    while len(chain) < 4 and not chain[-1].is_owner:
-        word = chain[-1].next
+def _name_sequence(first: Word) -> list[Word]:
+    """The names, from `first` on, that may form one term, as in "Stevens Johnson"."""
+    names = [first]
+    while len(names) < 4 and not names[-1].has_possessive_form:
+        word = names[-1].next
         if word.text == "and" and _is_second_author(word.next):
-            return [*chain, word, word.next]
+            return [*names, word, word.next]
         is_name = could_be_name(word) and (word.is_capitalised or not word.listed.english)
         is_name = is_name and not word.text.endswith("day")
         is_hyphenated = word.gap == "-" and word.text[0].isalpha()
         if is_head(word) or not (is_hyphenated or (word.gap == " " and is_name)):
             break
-        chain.append(word)
-    return chain
+        names.append(word)
+    return names
 
 
 def _is_second_author(word: Word) -> bool:
-    """As in "Hoehn and Yahr stage"."""
+    """Whether the word is the second name in a scale such as "Hoehn and Yahr stage"."""
     is_measure = word.next.text in ("scale", "score", "stage", "grade", "classification")
-    return could_be_name(word) and not word.is_owner and is_measure
+    return could_be_name(word) and not word.has_possessive_form and is_measure
 
 
 def _is_drug(first: Word, last: Word) -> bool:
-    listed, before, after = first.listed, first.previous, last.next
+    """Whether these words are used as a drug's name: with a dose, say, or after "started"."""
+    listed = first.listed
+    before = first.previous
+    after = last.next
     if first.is_possessive:
         return after.text == "wort"
     if last is not first and last.gap == " " and last.listed.only_name:
@@ -122,21 +131,22 @@ def _is_drug(first: Word, last: Word) -> bool:
 
 
 def _is_an_item(word: Word) -> bool:
-    """Whether it is no sentence's subject, and no part of a longer name."""
+    """Whether the word could be a list item: not a sentence's subject, or part of a longer name."""
     after = word.next
     if after.gap != " ":
         return not (after.gap == ", " and after.listed.given and after.listed.only_name)
     is_verb = after.listed.english and after.text.endswith(("ed", "s"))
     is_owned = word.is_possessive and after.is_alphabetic and not after.is_function
-    is_subject = after.text in ("will", "had", "has", "on", "to") and word.opens_phrase
+    is_subject = after.text in ("will", "had", "has", "on", "to") and word.starts_phrase
     return not (is_verb or is_owned or is_subject or could_be_name(after))
 
 
 def _is_listed_with(word: Word, terms: set[Word]) -> bool:
+    """Whether a neighbouring item in the same list is a clinical term."""
     neighbours = []
     if word.gap in _LIST_MARKS:
         neighbours.append(word.previous)
-    elif word.previous.text in ("and", "or") and not word.previous.opens_phrase:
+    elif word.previous.text in ("and", "or") and not word.previous.starts_phrase:
         neighbours.append(word.previous.previous)
     if word.next.gap in _LIST_MARKS:
         neighbours.append(word.next)
@@ -149,16 +159,19 @@ def _is_listed_with(word: Word, terms: set[Word]) -> bool:
 
 
 def _is_among_drugs(word: Word) -> bool:
-    """Whether it starts an item in a list of drugs, which may run over several lines."""
+    """Whether the word starts an item in a list of drugs, which may run over several lines."""
     if not _starts_an_item(word):
         return False
-    if "|" in word.gap + word.next.gap or re.match(r"[ ,(-]*\d+ ?(m|f|yo|y)\b", _ahead(word)):
+    if "|" in word.gap + word.next.gap or re.match(
+        r"[ ,(-]*\d+ ?(m|f|yo|y)\b", _next_two_words(word)
+    ):
         return False
     if word.next.gap.startswith(",\n"):  # A greeting
         return False
     before = after = word
     for _ in range(7):
-        before, after = before.previous, after.next
+        before = before.previous
+        after = after.next
         if any(
             each.listed.drug and each.listed.term and _starts_an_item(each)
             for each in (before, after)
@@ -171,5 +184,6 @@ def _starts_an_item(word: Word) -> bool:
     return word.gap != " " or word.previous.text in ("and", "or", "plus", "then")
 
 
-def _ahead(word: Word) -> str:
+def _next_two_words(word: Word) -> str:
+    """The text of the next two words, each with the gap before it."""
     return "".join(each.gap + each.text for each in (word.next, word.next.next))

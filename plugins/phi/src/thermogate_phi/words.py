@@ -1,8 +1,21 @@
-"""Text as a chain of words, each with its neighbours, its case and its listing."""
+"""Splits text into a linked list of words, which is what the rules work on.
+
+`Word.listed` says which word lists contain a word. The rules use these of its attributes:
+
+    english      in the dictionary in lower case
+    proper       in the dictionary with a capital
+    ordinary     has some use other than as a name, in English or in medicine
+    jargon       has a medical use, and none in everyday English
+    term         jargon, and on no list of names
+    name         on some list of names; `given` and `surname` say which
+    only_name    a name with no other use
+    common_name  a name that the dictionary has too
+    unknown      on no list
+"""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple, Protocol
@@ -11,6 +24,7 @@ from thermogate_phi.lexicon import Lexicon, listing
 
 
 def vocabulary(words: str) -> frozenset[str]:
+    """A set of words, from a string of them separated by whitespace."""
     return frozenset(words.split())
 
 
@@ -35,7 +49,9 @@ _TITLE_CASE = re.compile(r"[A-Z][a-z]")
 _NEARBY_CHARS = 150
 
 
-class Stretch(Protocol):
+class TextRange(Protocol):
+    """Anything with start and end offsets."""
+
     @property
     def start(self) -> int: ...
 
@@ -44,13 +60,13 @@ class Stretch(Protocol):
 
 
 class Finding(NamedTuple):
-    """An identifier, by its offsets in the plain text."""
+    """An identifier that a rule has found, as offsets into the normalized text."""
 
     start: int
     end: int
     kind: str
-    is_stated: bool = False
-    """A label or a title says what it is, so no rule that keeps text applies to it."""
+    is_explicit: bool = False
+    """Whether a label or a title marks it. If so, the task's `keep` list can't override it."""
 
 
 class Case(Enum):
@@ -58,11 +74,15 @@ class Case(Enum):
     LOWER = auto()
     UPPER = auto()
     UNCASED = auto()
-    """The text hereabouts is all in one case, so this word's case says nothing."""
+    """The surrounding text is all in one case, so this word's case is no evidence."""
 
 
 class Word:
-    """Beyond either end of a text is an empty word, so a rule can look anywhere."""
+    """One word, linked to its neighbours.
+
+    Past either end of the text is an empty word that links to itself, so a rule can follow `next`
+    and `previous` without checking for `None`.
+    """
 
     __slots__ = (
         "case",
@@ -81,15 +101,16 @@ class Word:
     def __init__(self, written: str = "", start: int = 0, gap: str = "\n") -> None:
         self.written = written
         self.text = written.lower()
-        """In lower case, and without an ending such as 's."""
+        """The word in lower case, without an ending such as 's."""
         self.is_possessive = self.text.endswith("'s")
         if "'" in written:
             self.text = _CLITIC.sub("", self.text)
         self.is_function = self.text in FUNCTION_WORDS or self.text.endswith("n't")
+        """Whether it is a function word, such as "the" or "with"."""
         self.start = start
         self.end = start + len(written)
         self.gap = gap
-        """What lies between it and the word before. A column's edge reads as "|"."""
+        """The text between the previous word and this one. A column separator appears as "|"."""
         self.case = Case.UNCASED
         self.listed = listing(0)
         self.previous = self.next = self
@@ -106,64 +127,79 @@ class Word:
         return self.text.replace("'", "").isalpha()
 
     @property
-    def is_owner(self) -> bool:
-        """Whether it is a possessive of either form, as in "Bell's" and "Graves'"."""
+    def has_possessive_form(self) -> bool:
+        """Whether it is a possessive of either form: "Bell's" or "Graves'"."""
         return self.is_possessive or (self.text.endswith("s") and self.next.gap.startswith("'"))
 
     @property
     def is_cell(self) -> bool:
-        """Whether it is all that a table's cell holds."""
+        """Whether it is the only word in a table cell."""
         edges = self.gap.rstrip('"')[-1:], self.next.gap.lstrip('"')[:1]
         return set(edges) <= {"|", "^", "\n"} and edges != ("\n", "\n")
 
     @property
     def follows_abbreviation(self) -> bool:
+        """Whether the full stop before it ends an initial or an abbreviation, not a sentence."""
         before = self.previous.text
         is_initial = len(before) == 1 and before.isalpha()
         return self.gap in (". ", ".") and (is_initial or before in ABBREVIATIONS)
 
     @property
     def is_joined(self) -> bool:
-        """Whether it and the word before can be parts of one name."""
+        """Whether the gap before it could be inside a name, as a space or a hyphen could."""
         return self.gap in (" ", "-", "_", "^", " & ", "' ") or self.follows_abbreviation
 
     @property
-    def opens_phrase(self) -> bool:
-        """Whether it starts a sentence, a line, an item or a cell, where any word has a capital."""
+    def starts_phrase(self) -> bool:
+        """Whether it starts a sentence, line, item or cell, where any word may be capitalised."""
         if self.gap == " " or self.follows_abbreviation:
             return False
         return bool(_OPENS_A_PHRASE.search(self.gap))
 
     def following(self, count: int) -> Iterator["Word"]:
-        """The next few words of its sentence."""
+        """Up to `count` words after it in its sentence."""
         word = self.next
-        while count and word and not word.opens_phrase:
+        while count and word and not word.starts_phrase:
             yield word
-            word, count = word.next, count - 1
+            word = word.next
+            count -= 1
 
     def preceding(self, count: int) -> Iterator["Word"]:
-        """The few words before it in its sentence, nearest first. A colon doesn't end this."""
+        """Up to `count` words before it in its sentence, nearest first. It reads past a colon."""
         word = self
-        while count and word.previous and (not word.opens_phrase or word.gap in (": ", ":", ".")):
-            word, count = word.previous, count - 1
+        while count and word.previous and (not word.starts_phrase or word.gap in (": ", ":", ".")):
+            word = word.previous
+            count -= 1
             yield word
 
+    def joined_before(self, count: int, is_part: Callable[["Word"], bool]) -> list["Word"]:
+        """Up to `count` words before it that are joined to it and pass a test, nearest first."""
+        words: list[Word] = []
+        word = self
+        while len(words) < count and word.is_joined and is_part(word.previous):
+            word = word.previous
+            words.append(word)
+        return words
+
     def through(self, last: "Word") -> Iterator["Word"]:
+        """The words from this one to `last`, inclusive."""
         word = self
         while word and word.start <= last.start:
             yield word
             word = word.next
 
 
-def found(first: Word, last: Word, kind: str, *, is_stated: bool = False) -> Finding:
-    return Finding(first.start, last.end, kind, is_stated)
+def make_finding(first: Word, last: Word, kind: str, *, is_explicit: bool = False) -> Finding:
+    """A finding that covers the words from `first` to `last`."""
+    return Finding(first.start, last.end, kind, is_explicit)
 
 
 @cache
 def _plain_character(character: str) -> str:
     if character.isspace():
-        is_break = character in "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
-        return "\n" if is_break else "\t" if character == "\t" else " "
+        if character in "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029":
+            return "\n"
+        return "\t" if character == "\t" else " "
     if character.isdecimal():
         return str(unicodedata.decimal(character))
     if unicodedata.category(character) in ("Cf", "Mn", "Mc", "Me"):
@@ -172,22 +208,24 @@ def _plain_character(character: str) -> str:
 
 
 def plain_text(text: str) -> str:
-    """Without accents or invisible characters, and with one kind of each space, dash and digit."""
+    """Drop accents and invisible characters, and unify spaces, dashes and digits."""
     return text if text.isascii() and text.isprintable() else "".join(map(_plain_character, text))
 
 
-def plain_places(text: str) -> list[int]:
-    """Where each character of the plain text is in the source, and then the source's end."""
+def source_offsets(text: str) -> list[int]:
+    """The offset in `text` of each character of `plain_text(text)`, and then the text's length."""
     return [*(at for at, each in enumerate(text) if _plain_character(each)), len(text)]
 
 
 def split_words(plain: str) -> list[Word]:
-    words, edge = [], Word()
+    words = []
+    edge = Word()
     previous = edge
     for match in _WORD.finditer(plain):
         gap = plain[previous.end : match.start()] if previous else "\n"
-        word = Word(match[0], match.start(), gap if gap == " " else _tidy(gap))
-        word.previous, word.next = previous, edge
+        word = Word(match[0], match.start(), gap if gap == " " else _normalize_gap(gap))
+        word.previous = previous
+        word.next = edge
         if previous:
             previous.next = word
         words.append(word)
@@ -195,11 +233,15 @@ def split_words(plain: str) -> list[Word]:
     return words
 
 
-def _tidy(gap: str) -> str:
-    return re.sub(r" *\n\s*", "\n", re.sub(r" *[\t|][ \t]*| {3,}", "|", gap).replace("  ", " "))
+def _normalize_gap(gap: str) -> str:
+    """Normalize a gap: column separators become "|", and a run of line breaks becomes one."""
+    gap = re.sub(r" *[\t|][ \t]*| {3,}", "|", gap).replace("  ", " ")
+    return re.sub(r" *\n\s*", "\n", gap)
 
 
 class Text:
+    """A normalized text and its words, each looked up in the lexicon."""
+
     def __init__(self, plain: str, lexicon: Lexicon) -> None:
         self.plain = plain
         self.lower = plain.lower()
@@ -215,7 +257,7 @@ class Text:
             self._word_at[word.previous.end : word.end] = [word] * (word.end - word.previous.end)
 
     def word_at(self, offset: int) -> Word:
-        """The word that holds this offset, or else the next one."""
+        """The word that contains this offset, or else the next word."""
         return self._word_at[offset]
 
     def words_in(self, start: int, end: int) -> Iterator[Word]:
@@ -224,15 +266,16 @@ class Text:
             yield word
             word = word.next
 
-    def covered_by(self, stretches: Iterable[Stretch]) -> set[Word]:
-        return {word for each in stretches for word in self.words_in(each.start, each.end)}
+    def covered_by(self, ranges: Iterable[TextRange]) -> set[Word]:
+        """The words that overlap any of these ranges."""
+        return {word for each in ranges for word in self.words_in(each.start, each.end)}
 
     def _case_of(self, word: Word) -> Case:
         written = word.written[: len(word.text)]
         if written.isupper():
             beside = (word.previous.previous, word.previous, word.next, word.next.next)
-            is_shouted = not any(each.written != each.written.upper() for each in beside)
-            return Case.UNCASED if is_shouted else Case.UPPER
+            is_all_caps = not any(each.written != each.written.upper() for each in beside)
+            return Case.UNCASED if is_all_caps else Case.UPPER
         if written[0].isupper():
             return Case.TITLE
         start = max(0, word.start - _NEARBY_CHARS)

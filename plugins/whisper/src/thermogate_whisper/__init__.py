@@ -1,4 +1,4 @@
-"""Speech recognition on faster-whisper, in int8."""
+"""Speech recognition with Whisper on faster-whisper, quantized to int8."""
 
 import os
 
@@ -16,10 +16,11 @@ from thermogate import (
 )
 from thermogate.adapters import RuntimeOffer
 
-# The voice detector runs on ONNX Runtime, which reports to its maker unless this is set first.
+# The voice detector runs on ONNX Runtime, which sends telemetry unless this is set before import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _DEFAULT_MODELS = {"openai/whisper-base": 10, "openai/whisper-tiny": 20}
+"""Each default model's rank. A lower rank is tried first."""
 _REVISIONS = {
     "openai/whisper-base": "e37978b90ca9030d5170a5c07aadb050351a65bb",
     "openai/whisper-tiny": "169d4a4341b33bc18d8881c4b69c2e104e1cc0af",
@@ -29,7 +30,7 @@ _PREPROCESSING_FILES = ("tokenizer.json", "preprocessor_config.json")
 
 
 class Settings(Struct, forbid_unknown_fields=True):
-    """There are none, so any option is refused."""
+    """The plugin has no options. Reading this refuses any that a task sets."""
 
 
 class WhisperOffer(RuntimeOffer):

@@ -1,6 +1,6 @@
-"""From a Whisper checkpoint to CTranslate2's format, in int8.
+"""Converts a Whisper checkpoint to CTranslate2's format, quantized to int8.
 
-CTranslate2's own converter loads the model in torch, which is gigabytes to install.
+CTranslate2's own converter needs torch, which is a download of several gigabytes.
 """
 
 import json
@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  Teaches numpy bfloat16, which fine-tuned checkpoints use.
+import ml_dtypes  # noqa: F401  Adds bfloat16 to numpy, which fine-tuned checkpoints use.
 import numpy as np
 from ctranslate2.specs import WhisperSpec
 from safetensors.numpy import load_file
@@ -17,15 +17,17 @@ from tokenizers import Tokenizer
 from thermogate import PluginError
 
 _TIMESTAMP_STEP_S = 0.02
-# CTranslate2 runs each group of projections as one matrix.
+# CTranslate2 fuses each group of projections into one matrix.
 _SELF_ATTENTION = [["q", "k", "v"], ["out"]]
 _CROSS_ATTENTION = [["q"], ["k", "v"], ["out"]]
 
 
 def convert(original: Path, folder: Path) -> None:
+    """Convert the checkpoint in the folder `original`, and write the result to `folder`."""
     weights = _Weights(original)
     settings = json.loads((original / "config.json").read_text())
-    if (generation := original / "generation_config.json").exists():
+    generation = original / "generation_config.json"
+    if generation.exists():
         settings |= json.loads(generation.read_text())
     token_ids = Tokenizer.from_file(str(original / "tokenizer.json")).get_vocab()
     spec = WhisperSpec(
@@ -57,14 +59,15 @@ def _configure(config: Any, settings: dict[str, Any], token_ids: dict[str, int])
     config.lang_ids = list(
         range(token_ids["<|startoftranscript|>"] + 1, token_ids["<|translate|>"])
     )
-    # The heads that time words. Where a checkpoint names none, Whisper uses the upper layers'.
-    layers, heads = settings["decoder_layers"], settings["decoder_attention_heads"]
+    # The attention heads that give word timestamps. Whisper's default is all in the upper layers.
+    layers = settings["decoder_layers"]
+    heads = settings["decoder_attention_heads"]
     upper = [(layer, head) for layer in range(layers // 2, layers) for head in range(heads)]
     config.alignment_heads = settings.get("alignment_heads") or upper
 
 
 class _Weights:
-    """A checkpoint's tensors, and where each belongs in a `WhisperSpec`."""
+    """A checkpoint's tensors, with methods that copy them into a `WhisperSpec`."""
 
     def __init__(self, original: Path) -> None:
         self._tensors = {
@@ -116,7 +119,8 @@ class _Weights:
     def _bias(self, name: str) -> Any:
         if f"{name}.bias" in self._tensors:
             return self._get(f"{name}.bias")
-        return np.zeros(len(self._tensors[f"{name}.weight"]), np.float32)  # Keys have none.
+        # The key projections have no bias.
+        return np.zeros(len(self._tensors[f"{name}.weight"]), np.float32)
 
     def _get(self, name: str) -> Any:
         return self._tensors[name].astype(np.float32, copy=False)

@@ -1,4 +1,4 @@
-"""The loaded model. Importing this imports the runtime, so only a worker does."""
+"""The loaded Whisper provider. This imports the runtime, so only a worker imports it."""
 
 import ctypes
 import re
@@ -10,15 +10,16 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-# ctranslate2 imports these for its converters whenever they are installed: 4 s and 300 MiB.
+# If torch and transformers are installed, ctranslate2 imports them, which costs 4 s and 300 MiB.
+# A `None` in `sys.modules` hides them while it is imported.
 _hidden = [name for name in ("torch", "transformers") if name not in sys.modules]
 sys.modules.update(dict.fromkeys(_hidden))  # type: ignore[arg-type]
 try:
     import onnxruntime
 
-    from thermogate_whisper.listening import Heard, Listening, Miss
     from thermogate_whisper.model import Model, Word
-    from thermogate_whisper.voice import FRAME_MS, Stretch
+    from thermogate_whisper.recognition import Gap, Recognition, WordsAndGaps
+    from thermogate_whisper.voice import FRAME_MS, FrameRange
 finally:
     for _name in _hidden:
         del sys.modules[_name]
@@ -34,7 +35,9 @@ from thermogate import (  # noqa: E402
 from thermogate import Word as TimedWord  # noqa: E402
 from thermogate.adapters import usable_cores  # noqa: E402
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# The parameter numbers of glibc's mallopt.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _LONGEST_HINT = "so " * 300
 _PHRASE_WORDS = 20
 _PHRASE_PAUSE_MS = 2000
@@ -46,56 +49,65 @@ _SENTENCE_END = re.compile(
 class WhisperProvider:
     def __init__(self, folder: Path, metadata: LocalProviderMetadata) -> None:
         self.metadata = metadata
-        _map_large_blocks()
+        _use_mmap_for_large_blocks()
         onnxruntime.disable_telemetry_events()  # The voice detector runs on it.
         self._model = Model(folder, usable_cores())
 
     def infer(self, request: SpeechRequest) -> SpeechResult:
         started = time.perf_counter()
-        if not self._model.knows(request.language):
+        if not self._model.supports_language(request.language):
             raise RequestRefusedError("language must be a code that the model knows, such as en")
-        listening = Listening(self._model, request)
-        heard = listening.recognise()
-        foreign = [m.foreign_language for m in heard if isinstance(m, Miss) and m.foreign_language]
-        language = foreign[0] if heard and len(foreign) == len(heard) else listening.language
-        runtime = self._runtime(started, listening)
-        return SpeechResult(request.digest, runtime, tuple(_phrases(heard, request)), language)
+        recognition = Recognition(self._model, request)
+        recognised = recognition.recognise()
+        foreign = [
+            each.foreign_language
+            for each in recognised
+            if isinstance(each, Gap) and each.foreign_language
+        ]
+        language = (
+            foreign[0] if recognised and len(foreign) == len(recognised) else recognition.language
+        )
+        runtime = self._runtime(started, recognition)
+        return SpeechResult(request.digest, runtime, tuple(_phrases(recognised, request)), language)
 
     def rehearse(self, request: SpeechRequest) -> SpeechResult:
-        """As much work as any window of this length may have."""
+        """Do the most work that any window of this length can take, for qualification."""
         started = time.perf_counter()
-        listening = Listening(self._model, replace(request, prompt=_LONGEST_HINT))
-        listening.rehearse()
-        return SpeechResult(request.digest, self._runtime(started, listening), (), request.language)
+        recognition = Recognition(self._model, replace(request, prompt=_LONGEST_HINT))
+        recognition.rehearse()
+        return SpeechResult(
+            request.digest, self._runtime(started, recognition), (), request.language
+        )
 
     def warm_up(self) -> None:
-        Listening(self._model, SpeechRequest(bytes(3200))).warm_up()
+        Recognition(self._model, SpeechRequest(bytes(3200))).warm_up()
 
-    def _runtime(self, started: float, listening: Listening) -> RuntimeMetadata:
+    def _runtime(self, started: float, recognition: Recognition) -> RuntimeMetadata:
         latency_ms = (time.perf_counter() - started) * 1000
-        return RuntimeMetadata(self.metadata, latency_ms, listening.tokens)
+        return RuntimeMetadata(self.metadata, latency_ms, recognition.tokens)
 
 
-def _map_large_blocks() -> None:
-    """Left in glibc's heap, the largest fragment it, and the peak creeps up by a fifth.
+def _use_mmap_for_large_blocks() -> None:
+    """Have glibc allocate large blocks with mmap.
 
-    Mapping smaller ones afresh as well would slow the encoder.
+    On the heap they cause fragmentation, which raises peak memory by a fifth. A lower threshold
+    would slow the encoder.
     """
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 6 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
 
 
-def _phrases(heard: Heard, request: SpeechRequest) -> Iterator[Phrase]:
-    """A sentence at a time, or as much of one as a subtitle holds."""
+def _phrases(recognised: WordsAndGaps, request: SpeechRequest) -> Iterator[Phrase]:
+    """Group words into phrases: one sentence each, or as much of one as fits in a subtitle."""
 
-    def times(at: Stretch) -> tuple[int, int]:
+    def times(at: FrameRange) -> tuple[int, int]:
         start_ms, end_ms = (min(frame * FRAME_MS, request.duration_ms) for frame in at)
         return start_ms, max(start_ms, end_ms)
 
     words: list[Word] = []
-    for each, following in zip(heard, [*heard[1:], None], strict=False):
-        if isinstance(each, Miss):
+    for each, following in zip(recognised, [*recognised[1:], None], strict=False):
+        if isinstance(each, Gap):
             gap = "unsupported_language" if each.foreign_language else "unrecognised_speech"
             yield Phrase(*times(each.at), "", gap)
             continue
@@ -103,16 +115,16 @@ def _phrases(heard: Heard, request: SpeechRequest) -> Iterator[Phrase]:
         if (
             not isinstance(following, Word)
             or (following.at.start - each.at.end) * FRAME_MS >= _PHRASE_PAUSE_MS
-            or following.verdict.language != each.verdict.language
+            or following.info.language != each.info.language
             or len(words) >= _PHRASE_WORDS
             or _SENTENCE_END.search(each.text)
         ):
             yield Phrase(
-                *times(Stretch(words[0].at.start, each.at.end)),
+                *times(FrameRange(words[0].at.start, each.at.end)),
                 "".join(word.text for word in words),
                 words=tuple(TimedWord(*times(word.at), word.text) for word in words),
-                language=each.verdict.language,
-                avg_logprob=fmean(word.verdict.confidence for word in words),
-                no_speech_prob=fmean(word.verdict.silence_chance for word in words),
+                language=each.info.language,
+                avg_logprob=fmean(word.info.avg_logprob for word in words),
+                no_speech_prob=fmean(word.info.no_speech_prob for word in words),
             )
             words = []
