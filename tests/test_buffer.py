@@ -11,7 +11,8 @@ from helpers import SECRET, Screener, World, mode_for
 
 class Stream:
     def __init__(self, context_words=3, **limits):
-        self.world, self.screener = World(), Screener()
+        self.world = World()
+        self.screener = Screener()
         self.buffer = tg.WithholdingBuffer(
             self.screener,
             screen_artifact_digest=tg.vlm_adapter_digest(self.screener.metadata),
@@ -30,7 +31,8 @@ class Stream:
     def gate(self):
         can = tg.ProviderCapabilityEnvelope("screen", "1", [tg.ModalityCapability("audio")])
         modes = [replace(mode_for(self.screener), capabilities=can)]
-        profile, budget = tg.ModalityProfile("speech", "audio"), tg.EdgeBudget(100, 9000, 9100)
+        profile = tg.ModalityProfile("speech", "audio")
+        budget = tg.EdgeBudget(100, 9000, 9100)
         return tg.ThermalGate(profile, modes, budget, self.world.observe, clock=self.world.clock)
 
 
@@ -94,13 +96,15 @@ def test_half_an_identifier_beside_a_gap_is_redacted(before, after, shown):
 
 
 def test_a_successor_has_the_context_and_the_screeners_memory_but_none_of_the_text():
-    stream, requests = Stream(), []
+    stream = Stream()
+    requests = []
     infer = stream.screener.infer
     stream.screener.infer = lambda request: requests.append(request) or infer(request)
     stream.screener.alter = lambda result: replace(result, memory=("wu",))
     stream.say("Hello", end=True)
     stream.say(SECRET)
-    old, stream.buffer = stream.buffer, stream.buffer.successor("Ask for Mr")
+    old = stream.buffer
+    stream.buffer = stream.buffer.successor("Ask for Mr")
     assert stream.say(" Wu today", end=True) == [" [REDACTED] today"]
     assert [request.memory for request in requests] == [(), ("wu",)]
     assert not old.tick()
@@ -119,7 +123,9 @@ def test_a_span_across_segments_is_one_marker_and_offsets_map():
         stream.buffer.finalize(stream.buffer.append(text))
     stream.buffer.end_utterance()
     first, middle, last = stream.buffer.release_ready()
-    assert (first.text, middle.text, last.text) == ("Call [REDACTED]", "", " now")
+    assert first.text == "Call [REDACTED]"
+    assert middle.text == ""
+    assert last.text == " now"
     assert [first.output_offset(at) for at in (0, 5, 6, 7)] == [0, 5, 5, 15]
     assert last.text[last.output_offset(3) :] == "now"
 
@@ -180,11 +186,9 @@ def test_an_edit_does_not_reset_the_deadline_and_past_it_all_is_discarded():
     stream.buffer.edit(segment, "two", revision=0)
     assert stream.buffer.tick()
     stream.world.now += 0.2
-    assert (stream.buffer.tick(), stream.buffer.oldest_at, stream.screener.seen) == (
-        False,
-        None,
-        [],
-    )
+    assert stream.buffer.tick() is False
+    assert stream.buffer.oldest_at is None
+    assert stream.screener.seen == []
     with pytest.raises(tg.BufferClosedError, match="deadline"):
         stream.say()
 
@@ -197,7 +201,8 @@ def test_past_a_size_limit_all_is_discarded(limit):
 
 def test_the_gate_releases_speech_and_any_hold_finishes_the_buffer():
     stream = Stream()
-    gate, buffer = stream.gate(), stream.buffer
+    gate = stream.gate()
+    buffer = stream.buffer
     buffer.finalize(buffer.append("Hello Mr Wu"))
     assert gate.release_speech(buffer, queued_at=buffer.oldest_at).value == ()
     buffer.end_utterance()
@@ -209,7 +214,9 @@ def test_the_gate_releases_speech_and_any_hold_finishes_the_buffer():
     assert gate.release_speech(buffer, queued_at=buffer.oldest_at).reason == "resources"
     stream.world.thermal = tg.ThermalState.NOMINAL
     again = gate.release_speech(buffer, queued_at=stream.world.now)
-    assert (again.value, buffer.tick(), gate.mode_floor) == (None, False, 0)
+    assert again.value is None
+    assert buffer.tick() is False
+    assert gate.mode_floor == 0
 
 
 def test_the_gate_must_be_for_the_buffers_screener():
@@ -224,7 +231,10 @@ WORDS = st.sampled_from(["Mr", "Wu", "the", "pain", "12", "345", "6", "-", ".", 
 
 @given(st.lists(WORDS, max_size=40), st.data())
 def test_any_cuts_and_revisions_leak_nothing_that_whole_text_screening_catches(words, data):
-    text, stream, hidden, released = " ".join(words), Stream(), set(), []
+    text = " ".join(words)
+    stream = Stream()
+    hidden = set()
+    released = []
     cuts = sorted(data.draw(st.lists(st.integers(0, len(text)), max_size=12)))
     starts = [0, *cuts]
     for start, end in zip(starts, [*cuts, len(text)], strict=True):

@@ -114,10 +114,12 @@ def test_a_task_that_chooses_throttling_is_not_paced(simulate):
 def test_simulate_uses_a_qualified_latency_or_asks_for_one(bench):
     task = bench.task(synthetic("only", latency_ms=40))
     refused = cli("simulate", "--task", task)
-    assert (refused.exit_code, "--latency-ms" in refused.stderr) == (2, True)
+    assert refused.exit_code == 2
+    assert "--latency-ms" in refused.stderr
     [qualified] = lines(cli("qualify", "--json", "--task", task).stdout)
     [paced, *_] = lines(cli("simulate", "--json", "--minutes", 0.2, "--task", task).stdout)
-    assert (paced["latency_ms"], paced["simulated"]) == (qualified["typical_ms"], True)
+    assert paced["latency_ms"] == qualified["typical_ms"]
+    assert paced["simulated"] is True
     assert "pi5-bare" in cli("simulate", "--device", "toaster").stderr
 
 
@@ -149,15 +151,19 @@ def test_a_pause_that_outlasts_a_derived_deadline_costs_nothing(bench, busy):
         engine.prepare()
         worker = when_paused(threading.Timer(1.5, bench.set).start)
         result = engine.run(bench.image)
-        assert (result.reason, is_paused(worker)) == ("ready", False)
+        assert result.reason == "ready"
+        assert is_paused(worker) is False
         assert result.latency_ms > result.paused_ms > 1400
 
 
 def test_a_pause_counts_toward_a_stated_budget_and_costs_no_mode(bench, busy):
     with bench.engine(busy, budget={"max_latency_ms": 1000}) as engine:
         held = engine.run(bench.image)
-        assert (held.reason, held.code, held.text) == ("latency", "heat", None)
-        assert (json.loads(engine.to_json())["mode_floor"], workers()) == (0, [])
+        assert held.reason == "latency"
+        assert held.code == "heat"
+        assert held.text is None
+        assert json.loads(engine.to_json())["mode_floor"] == 0
+        assert workers() == []
 
 
 def test_a_paused_worker_is_still_ended_on_critical_memory(bench, busy):
@@ -190,5 +196,6 @@ def test_a_ceiling_lowers_a_real_sensors_limit(bench):
         sensors=[{"name": "synthetic", "options": {"device": "pi5-bare"}}], max_temp_c=45
     )
     [status] = lines(cli("status", "--json", "--task", task).stdout)
-    assert (status["thermal"], status["admitted"]) == ("serious", False)
+    assert status["thermal"] == "serious"
+    assert status["admitted"] is False
     assert status["headroom_c"] == pytest.approx(45 - 52, abs=2)

@@ -34,7 +34,9 @@ def test_known_identifiers_are_found_in_any_form(says, shown, image):
     guard = tg.TextGuard(Screener())
     known = guard.digest_identifiers(ASSET, ["Ren\u00e9 O'Dell", "4.7.1961", "Ann"])
     outcome = generate(says, image, guard=guard, asset_digest=ASSET, identifiers=known)
-    assert (outcome.reason, outcome.text, outcome.release_envelope) == ("ready", shown, "redacted")
+    assert outcome.reason == "ready"
+    assert outcome.text == shown
+    assert outcome.release_envelope == "redacted"
 
 
 def test_a_policy_can_withhold_and_clean_text_is_clear(tmp_path):
@@ -51,7 +53,8 @@ def test_a_policy_can_withhold_and_clean_text_is_clear(tmp_path):
 
 
 def test_any_doubt_gives_empty_text():
-    guard, failing = tg.TextGuard(Screener()), Screener()
+    guard = tg.TextGuard(Screener())
+    failing = Screener()
     failing.alter = lambda result: 1 / 0
     for arguments in [
         {"asset_digest": ASSET},
@@ -70,18 +73,18 @@ def test_any_doubt_gives_empty_text():
         },
     ]:
         outcome = generate("A scan", **arguments)
-        assert (outcome.reason, outcome.text, outcome.release_envelope) == (
-            "ready",
-            "",
-            "phi_uncertainty",
-        )
+        assert outcome.reason == "ready"
+        assert outcome.text == ""
+        assert outcome.release_envelope == "phi_uncertainty"
 
 
 def test_a_hold_has_no_text():
     rig = Rig()
     rig.world.thermal = tg.ThermalState.SERIOUS
     outcome = generate("A scan", rig=rig, guard=tg.TextGuard(Screener()), asset_digest=ASSET)
-    assert (outcome.reason, outcome.text, outcome.release_envelope) == ("resources", None, None)
+    assert outcome.reason == "resources"
+    assert outcome.text is None
+    assert outcome.release_envelope is None
 
 
 @pytest.mark.parametrize("reference", ["http://127.0.0.1/a.png", "S3://b/a.png", r"\\host\a.png"])

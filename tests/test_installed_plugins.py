@@ -58,4 +58,5 @@ def test_bad_distributions_are_named_with_their_fix_and_stop_nothing_else(bench)
         assert all(word in why[plugin] for word in words), why[plugin]
     bench.task(modes=None, plugins=[*why.keys() & faults.keys(), "same", "synthetic"])
     [result] = lines(box.run("thermogate run --json --task task.toml image.png"))
-    assert (result["mode"], result["text"]) == ("sound", "dark")
+    assert result["mode"] == "sound"
+    assert result["text"] == "dark"

@@ -56,7 +56,8 @@ def sensors(root, files, world=None, **options):
 
 @pytest.mark.parametrize("name", HOSTS)
 def test_every_recorded_host_is_right_and_so_is_its_capture(tmp_path, name):
-    root, expect = write_tree(tmp_path / "host", HOSTS[name]["files"]), HOSTS[name]["expect"]
+    root = write_tree(tmp_path / "host", HOSTS[name]["files"])
+    expect = HOSTS[name]["expect"]
     seen = status(root, "--capture", tmp_path / "copy")
     assert seen["thermal"] == expect["thermal"]
     if "admitted" in expect:
@@ -147,11 +148,9 @@ CRITICAL = ("critical", 110)
 )
 def test_limits_and_states(tmp_path, files, thermal, headroom_c):
     seen = status(write_tree(tmp_path, files))
-    assert (seen["thermal"], seen["headroom_c"], seen["heat_monitored"]) == (
-        thermal,
-        headroom_c,
-        True,
-    )
+    assert seen["thermal"] == thermal
+    assert seen["headroom_c"] == headroom_c
+    assert seen["heat_monitored"] is True
 
 
 DIES = """cpu cpu0-thermal cpu_thermal0 cpu-thermal-zone cpub_thermal_zone soc soc_max aml_thermal
@@ -194,7 +193,9 @@ def test_an_unknown_chips_channel_is_known_by_its_label(tmp_path, label):
 def test_nothing_else_stands_in_for_the_cpu(tmp_path, files):
     root = write_tree(tmp_path / "host", files | meminfo())
     seen = status(root, "--capture", tmp_path / "copy")
-    assert (seen["thermal"], seen["heat_monitored"], seen["admitted"]) == (None, False, False)
+    assert seen["thermal"] is None
+    assert seen["heat_monitored"] is False
+    assert seen["admitted"] is False
     assert not status(tmp_path / "copy")["heat_monitored"]
     assert status(root, "--allow-unmonitored-heat")["admitted"]
 
@@ -208,12 +209,14 @@ def test_nothing_else_stands_in_for_the_cpu(tmp_path, files):
 )
 def test_the_refusal_gives_a_task_line_that_works(tmp_path, files, candidate):
     files |= hwmon("hwmon0", "nvme", temp1_input=40) | hwmon("hwmon2", "rp1_adc") | meminfo()
-    root, task = write_tree(tmp_path / "host", files), tmp_path / "task.toml"
+    root = write_tree(tmp_path / "host", files)
+    task = tmp_path / "task.toml"
     why = status(root)["why"]
     assert f"one of these: {candidate}. " in why
     task.write_text(why.partition("start the task with: ")[2])
     seen = status(root, "--task", task)
-    assert (seen["admitted"], seen["headroom_c"]) == (True, 35)
+    assert seen["admitted"] is True
+    assert seen["headroom_c"] == 35
 
 
 def cooler(number, kind, state):
@@ -243,7 +246,7 @@ def test_a_cool_board_that_is_throttling_is_held_and_says_why(tmp_path, files, c
     assert cause in seen["why"] if cause else seen["admitted"]
 
 
-def test_an_engaged_cooler_counts_until_it_is_seen_to_let_go(tmp_path):
+def test_an_engaged_cooler_counts_until_it_reads_as_idle(tmp_path):
     heat, _ = sensors(tmp_path, zone(0, "cpu-thermal", 40) | cooler(0, "cpufreq-cpu0", 0))
     states = []
     for state in (0, 2, "", "", 0):
@@ -268,7 +271,8 @@ def test_status_tells_a_person_why(tmp_path, name, says):
 
 def test_an_ignored_sensors_temperature_is_never_opened(tmp_path, monkeypatch):
     root = write_tree(tmp_path / "host", HOSTS["intel_n5105_noisy_neighbours"]["files"])
-    opened, real = [], os.open
+    opened = []
+    real = os.open
     monkeypatch.setattr(
         os, "open", lambda path, *a, **k: opened.append(path) or real(path, *a, **k)
     )
@@ -286,7 +290,8 @@ def spoil(file, how, monkeypatch):
     elif isinstance(how, bytes):
         file.write_bytes(how)
     else:
-        real, inode = os.read, file.stat().st_ino
+        real = os.read
+        inode = file.stat().st_ino
 
         def read(descriptor, size):
             if os.fstat(descriptor).st_ino == inode:
@@ -312,7 +317,8 @@ def test_a_failed_file_costs_its_own_sensor_unless_that_was_hot(
         for _ in range(3):
             world.now += 100
             reading = heat.observe()
-            assert (reading.headroom_c, reading.thermal is None) == (meanwhile, meanwhile is None)
+            assert reading.headroom_c == meanwhile
+            assert (reading.thermal is None) == (meanwhile is None)
     write_tree(tmp_path, zone(7 if how == "vanishes" else 0, "cpu-thermal", 60, ("passive", 85)))
     world.now += 100
     assert heat.observe().headroom_c == 25
@@ -329,7 +335,8 @@ def test_a_warm_gpu_that_goes_to_sleep_is_skipped_after_a_while(tmp_path):
 
 
 def test_a_trip_that_could_not_be_read_is_tried_again(tmp_path):
-    world, files = World(), zone(0, "cpu-thermal", 75, ("passive", 70), CRITICAL)
+    world = World()
+    files = zone(0, "cpu-thermal", 75, ("passive", 70), CRITICAL)
     heat, _ = sensors(tmp_path, files | {f"{ZONES}0/trip_point_0_temp": ""}, world)
     write_tree(tmp_path, files)
     world.now += 2
@@ -344,10 +351,8 @@ def test_a_read_that_hangs_holds_work_and_not_the_engine(bench):
         file.unlink()
         os.mkfifo(file)
         held = engine.run(bench.image)
-        assert (held.reason, "no answer in time" in held.detail) == (
-            "observation_unavailable",
-            True,
-        )
+        assert held.reason == "observation_unavailable"
+        assert "no answer in time" in held.detail
         with open(file, "w") as pipe:
             file.unlink()
             file.write_text("50000")
@@ -434,7 +439,8 @@ STALLS = "some avg10={} avg60=0.00\nfull avg10={} avg60=0.00\n"
 )
 def test_memory(tmp_path, files, pressure, headroom):
     seen = status(write_tree(tmp_path, files | TWO_DIES))
-    assert (seen["memory_pressure"], seen["thermal"]) == (pressure, "nominal")
+    assert seen["memory_pressure"] == pressure
+    assert seen["thermal"] == "nominal"
     assert seen["available_bytes"] == (headroom and headroom - RESERVE)
 
 
@@ -447,7 +453,8 @@ def test_a_capture_names_no_host_user_or_serial_number(tmp_path):
         + "1 2 0:3 / /home/PRIVATE rw - a b c\n",
         "proc/device-tree/serial-number": "PRIVATE",
     }
-    root, copy = write_tree(tmp_path / "host", files), tmp_path / "copy"
+    root = write_tree(tmp_path / "host", files)
+    copy = tmp_path / "copy"
     assert status(root, "--capture", copy)["available_bytes"] == status(copy)["available_bytes"]
     assert status(copy)["headroom_c"] == 30
     for file in copy.rglob("*"):
@@ -465,7 +472,8 @@ def test_watching_shows_each_new_reading_until_ctrl_c(tmp_path):
         write_tree(root, {f"{ZONES}0/temp": "90000"})
         assert any(json.loads(line)["thermal"] == "serious" for line in process.stdout)
         process.send_signal(signal.SIGINT)
-        assert (process.wait(), process.stderr.read()) == (0, "")
+        assert process.wait() == 0
+        assert process.stderr.read() == ""
 
 
 @pytest.mark.parametrize("platform", ["darwin", "win32"])
@@ -475,8 +483,6 @@ def test_off_linux_memory_comes_from_psutil_and_heat_stays_unknown(monkeypatch, 
     offers = [*thermogate_sensors(host, tg.Options()), *portable.thermogate_sensors(host)]
     [sensor] = [each for each in offers if not each.unavailable()]
     reading = sensor.observe()
-    assert (reading.thermal, sensor.measures_heat, reading.available_bytes > 0) == (
-        None,
-        False,
-        True,
-    )
+    assert reading.thermal is None
+    assert sensor.measures_heat is False
+    assert reading.available_bytes > 0

@@ -16,7 +16,8 @@ class OnDevice(World):
     """A gate on a simulated board, driven as a library user would."""
 
     def __init__(self, board, max_thermal=ThermalState.FAIR, degrees=True):
-        self.device, self.degrees = SimulatedDevice(board), degrees
+        self.device = SimulatedDevice(board)
+        self.degrees = degrees
         self.provider = Provider(World(), "only")
         modes = [mode_for(self.provider, 0, max_thermal=max_thermal)]
         budget = tg.EdgeBudget(60_000, 1000, 61_000)
@@ -26,8 +27,10 @@ class OnDevice(World):
         return self.device.now_s
 
     def observe(self):
-        degrees, limit_c = self.device.read_c(), self.device.board.limit_c
-        state, headroom_c = tg.judge_heat(degrees, limit_c), limit_c - degrees
+        degrees = self.device.read_c()
+        limit_c = self.device.board.limit_c
+        state = tg.judge_heat(degrees, limit_c)
+        headroom_c = limit_c - degrees
         normal = tg.MemoryPressure.NORMAL
         return tg.PlatformObservation(
             self.clock(), state, normal, 0, headroom_c if self.degrees else None
@@ -60,7 +63,8 @@ def test_a_sensor_that_gives_whole_degrees():
     ("name", "least"), [("pi5-bare", 270), ("orin-fanless", 500), ("phone", 212)]
 )
 def test_waiting_keeps_a_hot_board_working(name, least):
-    rig, reasons = OnDevice(BOARDS[name]), []
+    rig = OnDevice(BOARDS[name])
+    reasons = []
     while rig.clock() < 1200:
         reasons.append(rig.call())
     assert reasons.count("ready") >= least
@@ -101,7 +105,8 @@ def test_asking_spends_no_operation_and_moves_no_floor():
     assert rig.gate.wait_ms() > 0
     rig.world.broken = True
     assert rig.gate.wait_ms() > 0
-    rig.world.thermal, rig.world.broken = ThermalState.NOMINAL, False
+    rig.world.thermal = ThermalState.NOMINAL
+    rig.world.broken = False
     assert rig.run().mode_index == 0
     rig.gate.close()
     assert rig.gate.wait_ms() == 0

@@ -27,8 +27,12 @@ class Rig:
     requires_network = False
 
     def __init__(self, now=1e9 + 0.1, **options):
-        self.now, self.state, self.age_ms, self.takes = now, NOMINAL, 0, 10
-        self.listeners, self.profiles = [], []
+        self.now = now
+        self.state = NOMINAL
+        self.age_ms = 0
+        self.takes = 10
+        self.listeners = []
+        self.profiles = []
         self.during = lambda: None
         heat_monitored = options.pop("heat_monitored", True)
         budget = tg.MultimodalThermalBudget(**BUDGET | options)
@@ -73,9 +77,12 @@ def test_each_state_has_its_gap_and_window(state, profile, second, wide):
     rig = Rig()
     rig.state = state
     first = rig.submit(window=2000)
-    assert (first.value, first.profile, rig.profiles) == (SECRET, profile, [profile])
+    assert first.value == SECRET
+    assert first.profile == profile
+    assert rig.profiles == [profile]
     again = rig.submit()
-    assert (again.reason, again.retry_after_ms) == (second, None if state is NOMINAL else 990)
+    assert again.reason == second
+    assert again.retry_after_ms == (None if state is NOMINAL else 990)
     assert rig.submit(after=990, window=8000).reason == wide
     assert rig.submit(after=990, window=8001).reason == "resources"
 
@@ -87,15 +94,13 @@ def test_critical_or_unknown_heat_pauses(change):
     rig = Rig()
     vars(rig).update(change)
     outcome = rig.submit()
-    assert (outcome.reason, outcome.profile, outcome.retry_after_ms) == (
-        "resources",
-        "paused",
-        None,
-    )
+    assert outcome.reason == "resources"
+    assert outcome.profile == "paused"
+    assert outcome.retry_after_ms is None
     assert not rig.profiles
 
 
-def test_a_looser_profile_waits_out_recovery_and_a_notice_starts_that_again():
+def test_a_looser_profile_waits_out_recovery_and_a_notification_restarts_it():
     rig = Rig()
     rig.announce(CRITICAL, FAIR)
     assert rig.submit(after=1000).retry_after_ms == 4000
@@ -113,14 +118,16 @@ def test_slow_calls_tighten_the_profile_as_far_as_paused_until_they_expire():
     assert rig.profiles == ["normal", "reduced_cadence", "reduced_window"]
     rig.takes = 100
     assert rig.submit(after=20_001).reason == "resources"
-    assert (rig.submit(after=5000).reason, rig.profiles[-1]) == ("ready", "normal")
+    assert rig.submit(after=5000).reason == "ready"
+    assert rig.profiles[-1] == "normal"
 
 
 def test_an_escalation_voids_the_result_even_if_the_device_cools_again():
     rig = Rig()
     rig.during = lambda: rig.announce(FAIR, NOMINAL)
     outcome = rig.submit()
-    assert (outcome.reason, outcome.value) == ("resources", None)
+    assert outcome.reason == "resources"
+    assert outcome.value is None
 
 
 def test_refusals_before_the_work_runs():
@@ -132,7 +139,8 @@ def test_refusals_before_the_work_runs():
         "operation_limit",
         "closed",
     ]
-    assert (rig.profiles, rig.listeners) == ([], [])
+    assert rig.profiles == []
+    assert rig.listeners == []
 
 
 @pytest.mark.parametrize(
@@ -149,25 +157,28 @@ def test_checks_after_the_work(during, reason):
     rig = Rig()
     rig.during = lambda: during(rig)
     outcome = rig.submit()
-    assert (outcome.reason, outcome.value) == (reason, None)
+    assert outcome.reason == reason
+    assert outcome.value is None
 
 
 def test_one_operation_runs_at_a_time():
-    rig, inner = Rig(), []
+    rig = Rig()
+    inner = []
     rig.during = lambda: inner.append(rig.submit().reason)
-    assert (rig.submit().reason, inner, len(rig.profiles)) == ("ready", ["resources"], 1)
+    assert rig.submit().reason == "ready"
+    assert inner == ["resources"]
+    assert len(rig.profiles) == 1
 
 
 def test_evidence_holds_no_content_or_absolute_time_and_changes_nothing():
     rig = Rig()
     outcome = rig.submit(queued_ago=50)
     evidence = rig.session.evidence()
-    assert (evidence["state"], evidence["reason"], evidence["queue_age_ms"]) == (
-        "nominal",
-        "ready",
-        50,
-    )
-    assert (evidence["p95_ms"]["normal"], evidence["counts"]["ready"]) == (10, 1)
+    assert evidence["state"] == "nominal"
+    assert evidence["reason"] == "ready"
+    assert evidence["queue_age_ms"] == 50
+    assert evidence["p95_ms"]["normal"] == 10
+    assert evidence["counts"]["ready"] == 1
     assert rig.session.evidence() == evidence
     assert SECRET not in json.dumps(evidence) + repr(outcome)
     assert "10000000" not in json.dumps(evidence)
@@ -176,7 +187,8 @@ def test_evidence_holds_no_content_or_absolute_time_and_changes_nothing():
 def test_unmonitored_heat_runs_and_is_never_called_nominal():
     rig = Rig(heat_monitored=False)
     rig.state = None
-    assert (rig.submit().reason, rig.session.evidence()["state"]) == ("ready", "unmonitored")
+    assert rig.submit().reason == "ready"
+    assert rig.session.evidence()["state"] == "unmonitored"
 
 
 def test_the_asyncio_form_takes_either_kind_of_work_and_survives_cancelling():

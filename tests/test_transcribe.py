@@ -68,10 +68,12 @@ def test_any_format_rate_or_channel_count_and_any_damage(bench):
     with tg.Transcriber(task(bench)) as transcriber:
         for file in files:
             [passage] = transcriber.transcribe(file)
-            assert (passage.text, passage.end_ms) == (SHOWN, pytest.approx(8000, abs=60))
+            assert passage.text == SHOWN
+            assert passage.end_ms == pytest.approx(8000, abs=60)
             file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
             *_, damage = transcriber.transcribe(file)
-            assert (damage.reason, "corrupt" in damage.detail) == ("invalid_input", True), file
+            assert damage.reason == "invalid_input", file
+            assert "corrupt" in damage.detail, file
         for other in (bench.image, folder / "list.wav", folder / "task.toml", folder):
             assert [passage.reason for passage in transcriber.transcribe(other)] == [
                 "invalid_input"
@@ -99,12 +101,15 @@ def test_with_no_screener_or_in_another_language_it_refuses_to_start(bench):
         ({"language": "de"}, "language must be one that the screener"),
     ]:
         passages, result = heard(bench, file, **settings)
-        assert (passages, result.exit_code, message in result.stderr) == ([], 2, True)
+        assert passages == []
+        assert result.exit_code == 2
+        assert message in result.stderr
 
 
 def test_speech_in_another_language_is_a_gap(bench):
     passages, result = heard(bench, wav(bench.folder, hum(1)), listener(language="de"))
-    assert (passages, result.exit_code) == ([("unsupported_language", 0, 1000)], 3)
+    assert passages == [("unsupported_language", 0, 1000)]
+    assert result.exit_code == 3
 
 
 def test_a_failed_window_is_a_gap_and_the_next_mode_goes_on(bench):
@@ -121,7 +126,8 @@ def test_a_failed_window_is_a_gap_and_the_next_mode_goes_on(bench):
 def test_a_screener_that_fails_releases_nothing(bench, home, fault, reason):
     failing = screener(script=[fault])
     passages, result = heard(bench, wav(bench.folder, hum(3)), screener=failing)
-    assert (passages, result.exit_code) == ([(reason, 0, 3000)], 3)
+    assert passages == [(reason, 0, 3000)]
+    assert result.exit_code == 3
     assert SECRET not in "".join(each.read_text() for each in home.rglob("*.json"))
 
 
@@ -133,7 +139,8 @@ def test_live_audio_comes_out_after_a_silence_without_waiting_for_the_end(bench)
         process.stdin.flush()
         assert process.stdout.readline().decode() == SHOWN + "\n"
         process.stdin.close()
-        assert (process.stdout.read(), process.wait()) == (b"", 0)
+        assert process.stdout.read() == b""
+        assert process.wait() == 0
 
 
 def test_raw_audio_at_any_rate(bench):
@@ -157,7 +164,8 @@ def test_a_task_can_screen_what_run_releases(bench):
 
 
 def test_redact_takes_text_records_and_chunks(bench):
-    file, command = bench.folder / "notes", ("redact", "--task", bench.task(screener=screener()))
+    file = bench.folder / "notes"
+    command = ("redact", "--task", bench.task(screener=screener()))
     file.write_bytes(f"\ufeff{SAID}\r\n".encode())
     assert cli(*command, file).stdout == SHOWN + "\n"
     file.write_text(
@@ -167,7 +175,10 @@ def test_redact_takes_text_records_and_chunks(bench):
         result = cli(*command, "--jsonl", *flags, file)
         *good, bad = lines(result.stdout)
         assert good == [{"text": "a [REDACTED]", "spans": [[2, 4]]}] * 2
-        assert (bad["text"], result.exit_code, "line 4" in result.stderr) == (None, 3, True)
+        assert bad["text"] is None
+        assert result.exit_code == 3
+        assert "line 4" in result.stderr
         assert SECRET not in result.output
     file.write_text(SAID, encoding="utf-16-le")
-    assert (cli(*command, file).exit_code, cli(*command, file).stdout) == (2, "")
+    assert cli(*command, file).exit_code == 2
+    assert cli(*command, file).stdout == ""

@@ -37,19 +37,23 @@ def task(bench, settings=None, finds=SECRET, **options):
 def test_only_its_own_key_or_flag_turns_screening_off(bench, visit, settings, flags, screened):
     result = cli("transcribe", "--json", "--task", task(bench, settings), *flags, visit)
     [line] = lines(result.stdout)
-    assert (line["screened"], SECRET not in line["text"]) == (screened, screened)
+    assert line["screened"] == screened
+    assert (SECRET not in line["text"]) == screened
     assert ("not screened" not in result.stderr) == screened
 
 
 def test_another_language_needs_screening_off(bench, visit):
     arguments = "transcribe", "--json", "--task", task(bench, language="es"), visit
     [gap] = lines(cli(*arguments).stdout)
-    assert (gap["reason"], "--no-screen" in gap["detail"]) == ("unsupported_language", True)
+    assert gap["reason"] == "unsupported_language"
+    assert "--no-screen" in gap["detail"]
     refused = cli(*arguments, "--language", "es")
-    assert (refused.exit_code, "--no-screen" in refused.stderr) == (2, True)
+    assert refused.exit_code == 2
+    assert "--no-screen" in refused.stderr
     for flags in (["--no-screen"], ["--no-screen", "--language", "es"]):
         [line] = lines(cli(*arguments, *flags).stdout)
-        assert (line["text"], line["language"]) == (SAID, "es")
+        assert line["text"] == SAID
+        assert line["language"] == "es"
 
 
 def test_a_hint_that_the_model_repeats_is_screened(bench, visit):

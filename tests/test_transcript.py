@@ -76,7 +76,8 @@ def recording(*tracks):
         streams = [container.add_stream("flac", rate=16_000, layout="mono") for _ in tracks]
         for stream, samples in zip(streams, tracks, strict=True):
             frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
-            frame.sample_rate, frame.pts = 16_000, 0
+            frame.sample_rate = 16_000
+            frame.pts = 0
             container.mux([*stream.encode(frame), *stream.encode(None)])
     return file.getvalue()
 

@@ -24,7 +24,7 @@ def command(kind: str, name: str, as_json: bool) -> None:
     for plugin in Registry().installed:
         is_same_plugin = (plugin.kind, plugin.name) == (Kind(f"{kind}s"), name)
         if is_same_plugin or plugin.owner.replace("_", "-").startswith(package):
-            raise ConfigurationError(f"{plugin.owner} has taken that name; choose another")
+            raise ConfigurationError(f"{plugin.owner} already uses that name; choose another")
     files = package_files(kind, name)
     for path, text in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)

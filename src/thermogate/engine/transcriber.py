@@ -103,7 +103,8 @@ class Transcription:
             why = f"language must be '{task.speech_language}', the language that is screened"
             raise RequestRefusedError(why, RefusalCode.UNSUPPORTED)
         if prompt and not all(mode.offer.takes_hint for mode in engine.ladders[SPEECH].modes):
-            raise RequestRefusedError("the speech model takes no prompt", RefusalCode.UNSUPPORTED)
+            why = "the speech model takes no prompt, so leave it out"
+            raise RequestRefusedError(why, RefusalCode.UNSUPPORTED)
         requested_language = None if requested_language == "auto" else requested_language
         # A template for each window's request, in which only the audio and the language change.
         self._request = SpeechRequest(
@@ -204,7 +205,7 @@ class Transcription:
         details = {
             UNSUPPORTED_LANGUAGE: f"this is not '{self._request.language}', so it can't be "
             "screened; --no-screen transcribes any language",
-            UNRECOGNISED_SPEECH: f"the speech at {start_ms / 1000:.1f} s could not be made out",
+            UNRECOGNISED_SPEECH: f"the speech at {start_ms / 1000:.1f} s could not be transcribed",
         }
         return Passage(
             start_ms=start_ms,

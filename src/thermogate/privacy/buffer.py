@@ -237,7 +237,7 @@ class WithholdingBuffer:
         if index < 0 or self._segments[index].is_final:
             raise ContractError("segment_id must name a provisional segment, but this one is final")
         if revision not in (None, self._segments[index].revision):
-            raise ContractError("revision is stale")
+            raise ContractError("revision is stale: the segment has been edited since")
         return self._segments[index]
 
     def _final_segments(self) -> list[_Segment]:

@@ -7,7 +7,7 @@ from thermogate.contracts.errors import ScreeningError
 from thermogate.contracts.screening import Screener, ScreenRequest, ScreenResult
 
 REDACTED = "[REDACTED]"
-UNRESOLVED = "the screener could not settle what to redact"
+UNRESOLVED = "the screener could not decide what to redact"
 
 TextRange = tuple[int, int]
 """The start and end offsets of part of a text."""

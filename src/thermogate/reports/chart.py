@@ -188,7 +188,8 @@ class Chart:
         _legend(axes)
 
     def _draw_pauses(self, axes: Any) -> None:
-        title, totals = "Paused for heat", self._series["paused"].points
+        title = "Paused for heat"
+        totals = self._series["paused"].points
         if not self._paused_s:
             _draw_placeholder(axes, title, "never" if totals else "not in this log")
             return

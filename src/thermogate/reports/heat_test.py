@@ -138,7 +138,10 @@ class HeatTest:
                 self._device.observe()
                 self._show_progress("Cooling down")
             if len(self._points) == first:
-                raise ConfigurationError("the temperature can't be read any more")
+                raise ConfigurationError(
+                    "the temperature sensor stopped answering during the test. "
+                    "To see why, run: thermogate status"
+                )
             now_c = statistics.fmean(point.temperature_c for point in self._points[first:])
             is_cool = (
                 before_c - now_c < _TOLERANCE_C if to_c is None else now_c - to_c < _TOLERANCE_C

@@ -32,7 +32,7 @@ def _words(pattern: str) -> str:
 BATTERY = Chip(r".*(batt|bms|charger|^bat\d|^bq\d).*", "a battery")
 BARE_SOC = Chip(r"soc", "a battery's percentage, on Qualcomm", candidate=True)
 ACPI = Chip(r"acpitz.*", "a firmware zone, often stuck at 27.8 C", candidate=True)
-UNKNOWN = Chip(r".*", "not known to be a processor", candidate=True)
+UNKNOWN = Chip(r".*", "not known to be a CPU or GPU sensor", candidate=True)
 _SOC_FAMILIES = (
     r"aml|amlogic|meson|armada|dove|kirkwood|ap|bcm|exynos|hisi|imx|mtk|qoriq|rcar|rockchip"
     r"|sunxi|sun\d+i|tegra"
@@ -50,7 +50,9 @@ CHIPS = (
     Chip(r".*(wifi|wlan|iwl|ath1\dk|mt7\d{3}|phy).*", "a radio or network chip"),
     Chip(r".*(modem|mdm|^pa\d?-).*", "a modem"),
     Chip(_words("ddr|dram|dimm|mem|memory"), "memory"),
-    Chip(_words("skin|board|pcb|ambient|case|fan|socket|proximity"), "not on a processor's die"),
+    Chip(
+        _words("skin|board|pcb|ambient|case|fan|socket|proximity"), "not on the CPU or GPU itself"
+    ),
     Chip(
         r"amdgpu|radeon|nouveau|i915|xe",
         "a graphics card, which reading would wake",

@@ -104,7 +104,7 @@ class LinuxHeat(Sensor):
         if candidates and not self._survey.has_cpu:
             use = f"options.use = [{{ name = {json.dumps(candidates[0])} }}]"
             return (
-                f"Or name the processor's sensor, if it is one of these: {', '.join(candidates)}. "
+                f"Or name the CPU's sensor, if it is one of these: {', '.join(candidates)}. "
                 f'For the first, start the task with: sensors = [{{ name = "linux", {use} }}]'
             )
         raised = (flag for flag in self._flags if flag.name in self._warm_until)
@@ -135,7 +135,7 @@ class LinuxHeat(Sensor):
         present = {probe.name for probe in self._survey.probes}
         present |= {flag.name for flag in self._flags}
         for name in (self._latest.keys() | self._errors.keys()) - present:
-            self._errors[name] = "it has gone"
+            self._errors[name] = "no longer exists"
             self._survey.is_complete = False
 
     def _read(self, name: str, paths: list[str]) -> float | None:
