@@ -270,7 +270,7 @@ def test_waiting_files_follow_renames_and_are_never_swapped(bench, inbox, watchi
             read.append((file.path.removeprefix(f"{inbox}/"), len(watched.read(file))))
         except InvalidInputError:
             read.append((os.path.basename(file.path), "lost, and said so"))
-        watched.backlog.finish_first()
+        watched.backlog.finish(file)
     size = bench.image.stat().st_size
     assert read == [
         ("trip/03.png", size),
@@ -289,8 +289,9 @@ def test_a_short_burst_to_one_name_loses_no_frame(bench, inbox, watching):
         (inbox / "latest.png").write_bytes(frame)
         expect(watched, [str(inbox / "latest.png")] * count)
     for frame in frames:
-        assert watched.read(watched.backlog.first()) == frame
-        watched.backlog.finish_first()
+        file = watched.backlog.first()
+        assert watched.read(file) == frame
+        watched.backlog.finish(file)
 
 
 @linux_only

@@ -1,7 +1,7 @@
 """The options that say what to ask about each image, which `run` and `plan` share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from thermogate.contracts.chat import ChatRequest, Detail, Message, Role, Sampling
-from thermogate.contracts.errors import ConfigurationError, InvalidInputError
+from thermogate.contracts.errors import ConfigurationError, ContractError, InvalidInputError
+from thermogate.contracts.fields import Fields
 from thermogate.contracts.vision import MAX_OUTPUT_TOKENS, MAX_TEXT_BYTES
 from thermogate.engine.chat import check_request
 from thermogate.media.images import read_file
@@ -26,7 +27,8 @@ _OPTIONS = (
     click.option(
         "--detail",
         type=click.Choice(["low", "high", "auto"]),
-        help="low is one tile. high is the model's full tiling, which reads small print.",
+        help="auto, the default, gives each image enough tiles to read its print. low is one tile, "
+        "and high is the model's full tiling.",
     ),
     click.option("--together", is_flag=True, help="Ask once, about all of the images."),
     click.option("--schema", type=_FILE, help="Answer in JSON that follows this JSON Schema."),
@@ -76,6 +78,30 @@ class Asking(Struct, frozen=True):
         except InvalidInputError as error:
             raise ConfigurationError(f"the request is refused, as {error}") from None
         return replace(task, detail=self.detail or task.detail), request
+
+    def fields(self, names: Sequence[str]) -> Fields:
+        """The question that `--field` asks, which no other option may shape."""
+        shaping = {
+            "--prompt": self.prompt is not None,
+            "--system": self.system is not None,
+            "--history": self.history is not None,
+            "--schema": self.schema is not None,
+            "--together": self.together,
+            "--max-tokens": self.max_tokens is not None,
+            "--temperature": self.temperature != 0,
+            "--top-p": self.top_p != 1,
+            "--seed": self.seed is not None,
+            "--stop": bool(self.stop),
+        }
+        if given := [option for option, is_given in shaping.items() if is_given]:
+            raise click.UsageError(
+                f"--field asks its own questions, one page at a time, so it can't be combined with "
+                f"{' or '.join(given)}"
+            )
+        try:
+            return Fields(names)
+        except ContractError as error:
+            raise click.UsageError(f"--field can't be used: {error}") from None
 
 
 def asking_options(command: Callable[..., None]) -> Callable[..., None]:

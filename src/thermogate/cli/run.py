@@ -1,15 +1,14 @@
+"""`thermogate run`: images, documents and video through the gate."""
+
 import contextlib
+import functools
 import os
 import sys
-import threading
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-import msgspec
-from msgspec.structs import replace
 
 from thermogate.cli.asking import Asking, asking_options
 from thermogate.cli.common import (
@@ -18,35 +17,58 @@ from thermogate.cli.common import (
     evidence_option,
     json_option,
     max_temp_option,
-    print_json,
     recover_option,
     task_option,
     unmonitored_option,
 )
 from thermogate.cli.progress import Display
+from thermogate.cli.run_report import Report
 from thermogate.contracts.chat import ChatRequest
-from thermogate.contracts.errors import ConfigurationError, HeldError, InvalidInputError
+from thermogate.contracts.errors import ConfigurationError, HeldError
 from thermogate.contracts.events import Event
-from thermogate.contracts.printing import printable
-from thermogate.contracts.reasons import GateReason
-from thermogate.engine.chat import ask_about
+from thermogate.contracts.fields import Fields
+from thermogate.engine.batches import MAX_EVERY_S, MIN_EVERY_S, Batch, hold_parts, run_together
 from thermogate.engine.engine import Engine
-from thermogate.engine.result import INVALID_INPUT, Result
-from thermogate.media.folders import Stamp, find_inputs
-from thermogate.media.frames import Frames
+from thermogate.engine.result import Result
+from thermogate.jobs import SCREEN
+from thermogate.media.folders import STANDARD_INPUT, find_inputs
+from thermogate.media.parts import Input, PartReader, Place, input_name
+from thermogate.media.streams import StreamInput
 from thermogate.task import Task, as_task
 
 if TYPE_CHECKING:
-    from thermogate.media.watch import FolderWatch
     from thermogate.reports.output import OutputFile
 
 
 @click.command("run")
-@click.argument("paths", nargs=-1, type=click.Path(exists=True, readable=False))
+@click.argument("paths", nargs=-1, type=click.Path(exists=True, readable=False, allow_dash=True))
+@click.option(
+    "--field",
+    "field_names",
+    metavar="NAME",
+    multiple=True,
+    help="Read this value from each image or page, or leave it null. Repeatable.",
+)
 @asking_options
+@click.option(
+    "--every",
+    "every_s",
+    metavar="SECONDS",
+    type=float,
+    default=1.0,
+    help="The time between the frames that are taken from a video. The default is 1.",
+)
+@click.option(
+    "--live/--no-live",
+    default=None,
+    help="Whether stale frames of piped video are dropped. By default, if it comes in real time.",
+)
 @task_option
 @click.option(
-    "--output", "-o", type=click.Path(path_type=Path), help="Also write JSON Lines to this file."
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path),
+    help="Also write the results to this file: CSV if it is named .csv, or else JSON Lines.",
 )
 @click.option("--resume", is_flag=True, help="Run only what --output has no released result for.")
 @click.option("--mix-models", is_flag=True, help="Resume even though the models have changed.")
@@ -64,7 +86,10 @@ if TYPE_CHECKING:
 @json_option
 def command(
     paths: tuple[str, ...],
+    field_names: tuple[str, ...],
     asking: Asking,
+    every_s: float,
+    live: bool | None,
     task_file: str | None,
     output: Path | None,
     resume: bool,
@@ -77,25 +102,27 @@ def command(
     allow_unmonitored_heat: bool,
     as_json: bool,
 ) -> None:
-    """Put image files, and all files in folders, through the gate.
+    """Put images, PDFs and videos, and all files in folders, through the gate.
+
+    Each page of a document gets a result, and so does a frame of a video --every so often. Give -
+    to read standard input, or --prompt and no file to ask about no image.
 
     Modes with no valid record are qualified first. Nothing is ever downloaded. Each answer is a
     draft for a person to review.
     """
-    if bool(paths) == bool(watch):
-        raise click.UsageError("give either files and folders, or --watch DIR")
-    if resume and not output:
-        raise click.UsageError("--resume needs --output FILE, the batch to continue")
-    if asking.together and (watch or output):
-        raise click.UsageError("--together gives one result, so it takes no --watch or --output")
+    fields = asking.fields(field_names) if field_names else None
+    _check_inputs(paths, watch, asking, output, every_s, live)
+    _check_output(paths, output, resume)
     own_files = [os.path.realpath(own) for own in (output, evidence, task_file) if own]
     if len(set(own_files)) < len(own_files):
         raise click.UsageError("--output, --evidence and --task must be different files")
     task = as_task(task_file, max_temp_c=max_temp_c, control_clock=control_clock)
-    task, prompt = asking.apply(task)
-    read_files = [os.path.realpath(file) for file in (asking.schema, asking.history) if file]
-    inputs = find_inputs(paths, ignore=own_files + read_files)
-    if paths and not inputs:
+    task, request = asking.apply(task)
+    question = fields or request
+    own_files += [os.path.realpath(file) for file in (asking.schema, asking.history) if file]
+    reads_stdin = STANDARD_INPUT in paths
+    files = [] if reads_stdin else find_inputs(paths, ignore=own_files)
+    if paths and not reads_stdin and not files:
         raise ConfigurationError("there are no files in the folders given")
 
     with contextlib.ExitStack() as stack:
@@ -104,13 +131,14 @@ def command(
         if output:
             from thermogate.reports.output import OutputFile
 
-            file = stack.enter_context(OutputFile(output, task, prompt, resume=resume))
-            total, inputs = len(inputs), file.pending(inputs)
-            if len(inputs) < total:
-                display(Event(f"{total - len(inputs):,} of {total:,} are already in {output}."))
-            if file.changed:
-                kept = "Edited ones get their lines replaced, and other files get new lines."
-                display(Event(f"{file.changed:,} changed since, or are other files. {kept}"))
+            file = stack.enter_context(OutputFile(output, task, question, files, resume=resume))
+            files = _find_pending(file, output, files, display)
+        inputs: Sequence[Input] = files
+        if reads_stdin:
+            # Before the engine, since a camera doesn't wait for it. Unbuffered, so that a read in
+            # progress holds no lock at exit.
+            stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+            inputs = [StreamInput(stream, STANDARD_INPUT, live)]
 
         def open_engine() -> Engine:
             engine = Engine(
@@ -122,192 +150,105 @@ def command(
                 evidence=evidence,
             )
             stack.enter_context(engine)
-            if file and (note := file.use_models(engine.mode_digests, may_mix=mix_models)):
+            screener = _screener_digest(engine)
+            if file and (
+                note := file.use_models(engine.mode_digests, screener, may_mix=mix_models)
+            ):
                 display(Event(note))
             return engine
 
-        report = _Report(1 if asking.together else len(inputs) or None, file, display, as_json)
+        how_to_resume = "run the folder as a batch, with --resume," if watch else "add --resume"
+        report = Report(file, display, as_json, None if reads_stdin else how_to_resume)
         stack.callback(report.summarize)
         if watch:
-            _watch(open_engine, task, watch, own_files, prompt, report)
+            from thermogate.cli.run_watch import Watcher
+
+            Watcher(watch, own_files, task, question, every_s, report).run(open_engine)
+        elif not paths:
+            report.add(open_engine().chat(request))
         elif asking.together:
-            result = open_engine().chat(ask_about(task, inputs, prompt))
-            report.add(replace(result, input=", ".join(inputs)))
+            report.add(run_together(open_engine(), inputs, request, every_s))
         else:
-            _batch(open_engine, inputs, prompt, report)
+            run_input = _start_batch(open_engine, task, question, every_s, stack)
+            for number, source in enumerate(inputs, start=1):
+                done = file.earlier.done(input_name(source) or "") if file else set()
+                for result in run_input(source, done):
+                    report.add(result)
+                report.count(number, len(inputs))
     if not report.all_released:
         sys.exit(ExitStatus.HELD)
 
 
-class _Report:
-    """Writes each result as it comes, and a summary at the end."""
-
-    def __init__(
-        self, total: int | None, file: "OutputFile | None", display: Display, as_json: bool
-    ) -> None:
-        self._total = total
-        self._file = file
-        self._display = display
-        self._as_json = as_json
-        self._reasons: Counter[str] = Counter()
-        self.stop: Result | None = None
-
-    @property
-    def all_released(self) -> bool:
-        return self._reasons[GateReason.READY] == self._reasons.total()
-
-    def add(self, result: Result, stamp: Stamp | None = None) -> None:
-        if self._file:
-            self._file.write(result, stamp)
-        self._reasons[result.reason] += 1
-        with self._display.paused():
-            if self._as_json:
-                print_json(msgspec.structs.asdict(result))
-            elif not self.stop:
-                _print_result(result)
-        if result.stopped:
-            self.stop = self.stop or result
-        self._display.count(self._reasons.total(), self._total)
-
-    def add_undone(self, names: Sequence[str]) -> None:
-        """Files that the watch never got to. Named first, as the output may be what failed."""
-        if not names:
-            return
-        self.say(f"Left undone ({len(names):,}), which a new watch will leave alone:")
-        for name in names:
-            self.say(f"  {name}")
-        closed = Result(reason=GateReason.CLOSED, detail="the watch was ended", stopped=True)
-        self.stop = self.stop or closed
-        for name in names:
-            self.add(replace(self.stop, input=name, mode=None, latency_ms=None))
-
-    def say(self, message: str) -> None:
-        self._display(Event(message))
-
-    def summarize(self) -> None:
-        if self._reasons:
-            self.say(_summary(self._reasons))
-        if self.stop:
-            how = "add --resume" if self._total else "run the folder as a batch, with --resume,"
-            then = f" Then {how} to take up the rest." if self._file else ""
-            self.say(f"Stopped, as {self.stop.detail}.{then}")
-
-
-def _batch(
-    open_engine: Callable[[], Engine], inputs: Sequence[str], prompt: ChatRequest, report: _Report
+def _check_inputs(
+    paths: Sequence[str],
+    watch: str | None,
+    asking: Asking,
+    output: Path | None,
+    every_s: float,
+    live: bool | None,
 ) -> None:
-    """The engine is opened even if no input is left, so that a changed model is noticed."""
-    try:
-        engine = open_engine()
-    except HeldError as hold:  # Each input still gets its line.
-        for name in inputs:
-            report.add(Result(input=name, reason=hold.reason, detail=str(hold), stopped=True))
-        return
-    for result in engine.run_batch(inputs, prompt):
-        report.add(result)
+    is_text_only = not paths and not watch and asking.prompt is not None
+    if bool(paths) == bool(watch) and not is_text_only:
+        raise click.UsageError("give either files and folders, or --watch DIR")
+    if is_text_only and output:
+        raise click.UsageError("--output needs files or folders to run")
+    if asking.together and (watch or output):
+        raise click.UsageError("--together gives one result, so it takes no --watch or --output")
+    if not MIN_EVERY_S <= every_s <= MAX_EVERY_S:
+        raise click.UsageError(f"--every must be from {MIN_EVERY_S} to {MAX_EVERY_S:,} seconds")
+    if STANDARD_INPUT not in paths:
+        if live is not None:
+            raise click.UsageError("--live and --no-live are for video on standard input, -")
+    elif len(paths) > 1:
+        raise click.UsageError("give either - for standard input, or files and folders")
+    elif sys.stdin is None or sys.stdin.isatty():
+        raise click.UsageError("- reads standard input, and nothing is piped or redirected to it")
 
 
-def _watch(
+def _check_output(paths: Sequence[str], output: Path | None, resume: bool) -> None:
+    if resume and not output:
+        raise click.UsageError("--resume needs --output FILE, the batch to continue")
+    if resume and STANDARD_INPUT in paths:
+        raise click.UsageError(
+            "--resume can't tell whether standard input is the same as before; give the file's name"
+        )
+
+
+def _find_pending(
+    file: "OutputFile", output: Path, names: Sequence[str], display: Display
+) -> list[str]:
+    """The inputs that may have something left to run. Says how much is done already."""
+    earlier = file.earlier
+    pending = [name for name in names if not earlier.is_finished(name)]
+    if finished := len(names) - len(pending):
+        display(Event(f"{finished:,} of {len(names):,} are already in {output}."))
+    if parts := sum(len(earlier.done(name)) for name in pending):
+        display(Event(f"Pages and frames already in {output}: {parts:,}."))
+    if earlier.changed_count:
+        kept = "Edited ones get their lines replaced, and other files get new lines."
+        display(Event(f"{earlier.changed_count:,} changed since, or are other files. {kept}"))
+    return pending
+
+
+def _screener_digest(engine: Engine) -> str | None:
+    ladder = engine.ladders.get(SCREEN)
+    return ladder.modes[0].adapter_digest if ladder else None
+
+
+def _start_batch(
     open_engine: Callable[[], Engine],
     task: Task,
-    folder: str,
-    ignore: Sequence[str],
-    prompt: ChatRequest,
-    report: _Report,
-) -> None:
-    from thermogate.media.watch import FolderWatch
+    question: ChatRequest | Fields,
+    every_s: float,
+    stack: contextlib.ExitStack,
+) -> Callable[[Input, Container[Place]], Iterator[Result]]:
+    """Returns a function that gives an input's results, except for the parts that are done.
 
-    watch = FolderWatch(folder, task.limits.max_file_bytes, ignore)
-    handed_over: Counter[str] = Counter()
+    The engine is opened even if no input is left, so that a changed model is noticed.
+    """
     try:
-        with watch:  # First, so that what arrives during qualification is accounted for.
-            engine = open_engine()
-            if (hold := engine.prepare()) and hold.stopped:
-                raise HeldError(GateReason(hold.reason), hold.detail or "")
-            report.say(f"Watching {folder} for new files. Those already there are left alone.")
-            if task.budget.max_queue_ms or task.budget.max_output_age_ms:
-                _run_freshest(engine, watch, prompt, report, handed_over)
-            else:
-                _run_in_order(engine, watch, prompt, report)
-    finally:
-        report.add_undone([*handed_over.elements(), *watch.undone()])
-    if watch.failure:
-        raise watch.failure
-
-
-def _run_in_order(
-    engine: Engine, watch: "FolderWatch", prompt: ChatRequest, report: _Report
-) -> None:
-    while not report.stop and (file := watch.backlog.first()):
-        try:
-            result = engine.run(watch.read(file), prompt)
-        except InvalidInputError as error:
-            result = Result(reason=INVALID_INPUT, detail=str(error))
-        watch.backlog.finish_first()
-        report.add(replace(result, input=file.path), file.stamp)
-
-
-def _run_freshest(
-    engine: Engine,
-    watch: "FolderWatch",
-    prompt: ChatRequest,
-    report: _Report,
-    handed_over: Counter[str],
-) -> None:
-    """`handed_over` counts the files that have left the backlog, and have no result yet."""
-    frames = Frames(engine.task.budget.max_waiting_frames)
-    counting = threading.Lock()
-
-    def feed() -> None:
-        with frames:
-            while file := watch.backlog.first():
-                name = file.path
-                with counting:
-                    # Given the path, the engine reads the file, or says what is wrong with it.
-                    if not frames.put(file.data or name, name):
-                        return
-                    handed_over.update([name])
-                    watch.backlog.finish_first()
-
-    threading.Thread(target=feed, name="thermogate-feed", daemon=True).start()
-    try:
-        for result in engine.run_live(frames, prompt):
-            with counting:
-                handed_over -= Counter([result.input or ""])
-            report.add(result)
-    finally:
-        with counting:
-            frames.close()
-
-
-def _print_result(result: Result) -> None:
-    facts = [result.mode] if result.mode else []
-    if result.latency_ms is not None:
-        facts.append(f"{result.latency_ms / 1000:.1f} s")
-    if result.paused_ms and result.paused_ms >= 100:
-        facts.append(f"{result.paused_ms / 1000:.1f} s of it to keep cool")
-    if result.tiles and result.tiles > 1:
-        facts.append(f"{result.tiles:,} tiles")
-    if result.screened:
-        facts.append("screened")
-    if result.synthetic:
-        facts.append("synthetic")
-    if result.truncated and result.ready:
-        facts.append("cut short by the cap on tokens or bytes")
-    if result.ready and result.detail:
-        facts.append(result.detail)
-    heading = click.style(printable(result.input or ""), bold=True)
-    if facts:
-        heading += click.style(f"  ({printable(', '.join(facts))})", dim=True)
-    if result.text is not None:
-        body = "\n  ".join(map(printable, result.text.split("\n")))
-    else:
-        cause = "" if result.stopped else f": {printable(result.detail or '')}"
-        body = click.style(f"{result.reason}{cause}", fg="yellow")
-    click.echo(f"{heading}\n  {body}")
-
-
-def _summary(reasons: Counter[str]) -> str:
-    others = [f"{count:,} {reason}" for reason, count in reasons.items() if reason != "ready"]
-    released = f"{reasons[GateReason.READY]:,} of {reasons.total():,} released"
-    return f"{released}; {', '.join(others)}." if others else f"{released}."
+        return stack.enter_context(Batch(open_engine(), question, every_s)).run
+    except HeldError as error:  # Each input still gets its rows.
+        hold = Result(reason=error.reason, detail=str(error), stopped=True)
+        reader = stack.enter_context(contextlib.closing(PartReader(task.limits, every_s)))
+        return functools.partial(hold_parts, reader, hold=hold)

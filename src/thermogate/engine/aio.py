@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar, Unpack
 from thermogate.contracts.chat import ChatRequest
 from thermogate.contracts.errors import ContractError
 from thermogate.device.clock import boot_clock
+from thermogate.engine.batches import BatchInput
 from thermogate.engine.chat import Question
 from thermogate.engine.engine import Engine, EngineOptions
 from thermogate.engine.result import Result
@@ -93,10 +94,10 @@ class AsyncEngine:
         return await self._thread.call(lambda: self.engine.chat(request, queued_at=queued_at))
 
     async def run_batch(
-        self, images: Iterable[ImageSource], prompt: Question = None
+        self, images: Iterable[BatchInput], prompt: Question = None, *, every_s: float = 1
     ) -> AsyncIterator[Result]:
         """As `Engine.run_batch`."""
-        results = self.engine.run_batch(images, prompt)
+        results = self.engine.run_batch(images, prompt, every_s=every_s)
         while result := await self._thread.call(lambda: next(results, None)):
             yield result
 

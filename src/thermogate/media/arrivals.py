@@ -15,9 +15,11 @@ from thermogate.contracts.errors import InvalidInputError
 from thermogate.media.backlog import Backlog, File
 from thermogate.media.folders import Stamp, is_among, is_visible, walk
 from thermogate.media.images import looks_unfinished, read_file
+from thermogate.media.kinds import Kind, kind_of
 
 _DRAFT_SUFFIXES = (".tmp", ".temp", ".part", ".partial", ".crdownload", ".download", "~")
 _MISSING_KEPT = 100_000
+_MAX_READ_WHOLE_BYTES = 8 * 2**20  # A larger document or video is read from disk, a part at a time.
 
 
 class _Writer(Enum):
@@ -188,13 +190,22 @@ class Arrivals:
         is_overdue = time.monotonic() > arrival.due_at + _STILL_S[_Writer.MAY_REOPEN]
         is_final = is_overdue or arrival.writer is _Writer.MAY_REOPEN
         data = None
-        if not is_final or self._backlog.has_room(stamp.size):
+        is_image = kind_of(path) is Kind.IMAGE
+        may_read = is_image or stamp.size <= _MAX_READ_WHOLE_BYTES
+        if may_read and (not is_final or self._backlog.has_room(stamp.size)):
             with contextlib.suppress(InvalidInputError):  # Its result will say what is wrong.
                 data = read_file(path, self._max_file_bytes)
         if Stamp.of(path) != stamp or stamp != arrival.stamp:
             self._expect(path, _Writer.OPEN if arrival.writer is _Writer.OPEN else _Writer.UNKNOWN)
-        elif not is_final and (not stamp.size or (data and looks_unfinished(data))):
+        elif not is_final and (not stamp.size or _may_be_unfinished(data, is_image)):
             self._expect(path, _Writer.MAY_REOPEN)
         else:
             file = self._known[path] = File(path, stamp)
             self._backlog.put(file, data)
+
+
+def _may_be_unfinished(data: bytes | None, is_image: bool) -> bool:
+    """A PDF shows its end, and so do most images. A video never does."""
+    if not is_image and kind_of(data) is not Kind.TIFF:
+        return not (data and data.rstrip().endswith(b"%%EOF"))
+    return bool(data and looks_unfinished(data))

@@ -49,16 +49,18 @@ class Backlog:
             self._changed.notify()
 
     def first(self) -> File | None:
-        """Wait for a file, which stays first until `finish_first`. None once closed and empty."""
+        """Wait for a file, which stays first until `finish`. None once closed and empty."""
         with self._changed:
             self._changed.wait_for(lambda: self._files or self._closed)
             return self._files[0] if self._files else None
 
-    def finish_first(self) -> None:
+    def finish(self, file: File) -> None:
+        """Take out the file that `first` gave, if it is still there."""
         with self._changed:
-            file = self._files.popleft()
-            self._held_bytes -= len(file.data or b"")
-            file.data = None
+            if self._files and self._files[0] is file:
+                self._files.popleft()
+                self._held_bytes -= len(file.data or b"")
+                file.data = None
 
     def paths(self) -> list[str]:
         with self._changed:

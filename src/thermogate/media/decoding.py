@@ -18,14 +18,10 @@ from numpy.typing import NDArray
 from thermogate.contracts.errors import InvalidInputError
 from thermogate.contracts.speech import BYTES_PER_MS, SAMPLE_RATE
 from thermogate.media.containers import SIGNATURE, Recording, recordings
+from thermogate.media.packets import FAILURES, LENIENT_TAGS
 
 # Never a playlist or a script, which FFmpeg would follow to other files or to the network.
 _CONTAINERS = "wav,w64,flac,mp3,mov,aac,ogg,matroska,aiff,caf,amr"
-# Before av 19, which needs Python 3.12, a tag that isn't UTF-8 is an error without this option.
-_LENIENT_TAGS: dict[str, Any] = (
-    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-)
-_FAILURES = (av.FFmpegError, EOFError, OSError, ValueError)
 _MAX_TRACKS = 16
 _BLOCK_MS = 100
 _BLOCK_BYTES = _BLOCK_MS * BYTES_PER_MS
@@ -65,7 +61,7 @@ def decode_file(
         yield Damage(at_ms, None, str(error))
     except PermissionError as error:
         yield Damage(at_ms, None, f"it can't be read: {error.strerror}")
-    except _FAILURES:
+    except FAILURES:
         not_audio = "it is not audio (WAV, FLAC, MP3, M4A, Ogg, WebM), or is corrupt"
         yield Damage(at_ms, None, _corrupt("the audio", at_ms) if at_ms else not_audio)
 
@@ -107,7 +103,7 @@ def _open_file(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
 
 def _open_container(recording: Recording) -> Any:
     options = {"format_whitelist": _CONTAINERS, "ignore_length": str(int(recording.outgrew_header))}
-    return av.open(copy.copy(recording), "r", options=options, **_LENIENT_TAGS)
+    return av.open(copy.copy(recording), "r", options=options, **LENIENT_TAGS)
 
 
 def _decode_recording(
@@ -182,7 +178,7 @@ def _frames(
             is_cut = unreadable_ms > 0
         if is_cut:
             raise EOFError
-    except _FAILURES:
+    except FAILURES:
         at_ms = round(start_ms + played_ms)
         damage.append(Damage(at_ms, None, _corrupt(name, at_ms)))
 

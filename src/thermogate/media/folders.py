@@ -1,15 +1,21 @@
 """From the files and folders that a person names to a list of inputs, and what identifies each."""
 
 import functools
+import hashlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from thermogate.contracts.errors import ConfigurationError
 
 MAX_INPUTS = 1_000_000
+STANDARD_INPUT = "-"
 # Left in folders of photos by file managers, and never meant as inputs.
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+_HEAD_BYTES = 2**16
+_HEAD_DIGEST_CHARS = 16
+_FS_IOC_GETVERSION = 0x80087601
 
 
 class Stamp(NamedTuple):
@@ -30,6 +36,36 @@ class Stamp(NamedTuple):
     def __str__(self) -> str:
         """As a results file keeps it."""
         return f"{self.size}:{self.mtime_ns}"
+
+
+def stamp_text(path: str) -> str:
+    return str(Stamp.of(path) or "")
+
+
+def head_digest(path: str) -> str | None:
+    """Tells apart files of one size and time, at far less cost than reading them whole."""
+    if not os.path.isfile(path):  # Opening a pipe could block for ever.
+        return None
+    try:
+        with open(path, "rb") as stream:
+            return hashlib.sha256(stream.read(_HEAD_BYTES)).hexdigest()[:_HEAD_DIGEST_CHARS]
+    except OSError:
+        return None
+
+
+def file_id(path: str) -> str | None:
+    """The file's inode and generation. A new file may reuse the inode, but not the generation."""
+    if sys.platform != "linux" or not os.path.isfile(path):
+        return None
+    import fcntl
+
+    try:
+        with open(path, "rb") as stream:
+            generation = fcntl.ioctl(stream, _FS_IOC_GETVERSION, bytes(8))
+            inode = os.fstat(stream.fileno()).st_ino
+    except OSError:  # This file system has none, as on a camera card.
+        return None
+    return f"{inode}:{generation.hex()}" if any(generation) else None
 
 
 def find_inputs(paths: Iterable[str], ignore: Iterable[str] = ()) -> list[str]:

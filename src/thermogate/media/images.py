@@ -19,11 +19,14 @@ from thermogate.contracts.rasters import ImageFile as FileSource
 from thermogate.contracts.rasters import PixelSource, Raster, copy_source, ppm_header
 from thermogate.contracts.vision import ImageInput
 from thermogate.media import heif, jpeg
+from thermogate.media.kinds import Kind, kind_of
 from thermogate.media.pixels import flatten, is_deep_colour, scale_deep_colour, to_8_bit
 from thermogate.task import Limits
 
 ImageSource = FileSource | PixelSource | Raster
 """A path, a file's bytes, a Pillow image of any mode, or an RGB array."""
+
+SEVERAL_PARTS = "it has several pages or frames; run_batch gives a result for each"
 
 # Never EPS or its kin, which Pillow hands to another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "PPM", "JPEG2000")
@@ -260,6 +263,11 @@ def _open(data: bytes) -> ImageFile.ImageFile:
     try:
         return Image.open(stream, formats=_FORMATS)
     except UnidentifiedImageError:
+        if (kind := kind_of(data)) in (Kind.PDF, Kind.VIDEO):
+            what = "a PDF" if kind is Kind.PDF else "video or audio"
+            raise InvalidInputError(
+                f"it is not an image but {what}; `thermogate run` and run_batch read PDFs and video"
+            ) from None
         if data[4:8] != b"ftyp":
             raise
     return heif.open_heif(data)
@@ -295,11 +303,13 @@ def _check_single_picture(image: ImageFile.ImageFile) -> str | None:
         return None
     if image.format == "MPO":  # How phones attach a preview, depth map or HDR gain map to a JPEG.
         return "the main picture was used, not the others embedded in this JPEG"
-    if image.format == "TIFF" and _rest_are_thumbnails(image):
-        return None
-    raise InvalidInputError(
-        "it has several pages or frames; save each one that you need as its own file"
-    )
+    if image.format != "TIFF":
+        raise InvalidInputError(
+            "it has several pages or frames; save it as a video, or each frame as its own file"
+        )
+    if not _rest_are_thumbnails(image):
+        raise InvalidInputError(SEVERAL_PARTS)
+    return None
 
 
 def _rest_are_thumbnails(image: ImageFile.ImageFile) -> bool:

@@ -23,6 +23,7 @@ from thermogate.media.arrivals import Arrivals
 from thermogate.media.backlog import Backlog, File
 from thermogate.media.folders import Stamp
 from thermogate.media.images import read_file
+from thermogate.media.kinds import Kind, kind_of
 
 _CHECK_EVERY_S = 2
 _GONE_AFTER_S = 6
@@ -67,14 +68,19 @@ class FolderWatch(events.FileSystemEventHandler):
         self._events.put(None)
         self._thread.join()
 
-    def read(self, file: File) -> bytes:
-        """The bytes of a file in the backlog, as they arrived. Raises `InvalidInputError`."""
+    def read(self, file: File) -> bytes | str:
+        """The bytes of a file in the backlog, as they arrived. Raises `InvalidInputError`.
+
+        For a document or a video that was too large to keep in memory, it returns the path.
+        """
         if file.data:
             return file.data
         with self._lock:
             if self._arrivals.is_misplaced(file):
                 self._arrivals.scan()  # It may have been renamed a moment ago.
             if file.matches(Stamp.of(file.path)):
+                if kind_of(file.path) is not Kind.IMAGE:
+                    return file.path
                 data = read_file(file.path, self._max_file_bytes)
                 if file.matches(Stamp.of(file.path)):
                     return data
