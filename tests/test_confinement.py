@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it takes seccom
 
 SCRIPT = """
 import ctypes, errno, os, sys, types
-from thermogate.backends.worker.confinement import confine
+from thermogate.backends.worker.confinement import NetworkGuard, confine
 
 def failing(code):
     def call(*_):
@@ -20,7 +20,7 @@ def failing(code):
 libc = ctypes.CDLL(None)
 ctypes.CDLL = lambda *_, **__: libc
 {fault}
-print(confine())
+print(confine(NetworkGuard(allows_loopback=False)))
 try:
     sys.audit("socket.gethostbyname", "localhost")
 except PermissionError:

@@ -157,7 +157,8 @@ def test_a_worker_makes_no_connection_and_prints_nothing(bench, install, capfd):
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
-    assert (result.reason, result.detail) == ("provider_rejected", "it raised PermissionError")
+    assert result.reason == "provider_rejected"
+    assert "it tried to use the network" in result.detail
     assert SECRET not in "".join(capfd.readouterr())
 
 

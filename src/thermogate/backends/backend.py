@@ -13,6 +13,7 @@ from thermogate.backends.reply import Answer, Reply
 from thermogate.contracts.calls import Request, answers
 from thermogate.contracts.chat import RequestSize
 from thermogate.contracts.errors import RequestRefusedError
+from thermogate.contracts.plugins import ProviderOffer
 from thermogate.contracts.readings import ThermalState
 from thermogate.contracts.reasons import GateReason, HoldCode, RefusalCode
 from thermogate.device.device import Device, Work
@@ -67,12 +68,18 @@ class Backend(ABC, Generic[Answer]):
     reading turns critical.
     """
 
-    can_pause = True
-
     def __init__(
-        self, device: Device, adapter_digest: str, patience: Patience, *, background: bool = False
+        self,
+        device: Device,
+        offer: ProviderOffer,
+        adapter_digest: str,
+        patience: Patience,
+        *,
+        background: bool = False,
     ) -> None:
+        self.can_pause = offer.can_pause
         self._device = device
+        self._offer = offer
         self._adapter_digest = adapter_digest
         self._background = background
         self._longest_pause_s = max(patience.max_wait_s, _LEAST_PAUSE_ALLOWED_S)
@@ -83,7 +90,16 @@ class Backend(ABC, Generic[Answer]):
     def load(self, warm_up: Callable[[], Request], terms: Terms) -> Reply[Answer]:
         """Load the mode and make its first call, which is often slow."""
         self._start_load()
-        loaded = self._supervise(terms)
+        try:
+            loaded = self._supervise(terms)
+        except BackendEnded as ended:
+            if ended.reason is not GateReason.LATENCY or ended.code:
+                raise
+            why = f"it was still loading after {terms.timeout_s:g} s (patience.max_load_s)"
+            advice = self._offer.load_timeout_advice
+            raise BackendEnded(ended.reason, f"{why}: {advice}" if advice else why) from None
+        if self._offer.takes_images and not loaded.takes_images:
+            self._offer.takes_images = False
         self._can_measure = loaded.can_measure
         self.keeps_cache = loaded.keeps_cache
         if not loaded.is_warm:
@@ -218,5 +234,5 @@ class Backend(ABC, Generic[Answer]):
 
 def _unless_refused(reply: Reply[Answer]) -> Reply[Answer]:
     if reply.refusal is not None:
-        raise RequestRefusedError(reply.refusal, RefusalCode.UNSUPPORTED)
+        raise RequestRefusedError(reply.refusal, reply.refusal_code or RefusalCode.UNSUPPORTED)
     return reply

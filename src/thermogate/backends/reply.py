@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from thermogate.contracts.chat import RequestSize
+from thermogate.contracts.reasons import RefusalCode
 
 Answer = TypeVar("Answer")
 
@@ -15,6 +16,7 @@ class Reply(Struct, Generic[Answer], array_like=True):
     answer: Answer | None = None
     error: str | None = None
     refusal: str | None = None
+    refusal_code: RefusalCode | None = None
     size: RequestSize | None = None
     resident_bytes: int = 0
     peak_bytes: int = 0
@@ -23,6 +25,8 @@ class Reply(Struct, Generic[Answer], array_like=True):
     """How long its threads were ready to run while other programs had the CPU, in all."""
     can_measure: bool = False
     keeps_cache: bool = False
+    takes_images: bool = True
+    """False if the loaded model has turned out to be a text model."""
     is_warm: bool = False
     """The provider has warmed itself, and needs no first call."""
     warning: str | None = None

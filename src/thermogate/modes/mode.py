@@ -30,9 +30,6 @@ from thermogate.task import ModeEntry, Task
 
 
 class Mode(Generic[Answer]):
-    record: Record
-    """Set once the mode has qualified, or its stored record has been read."""
-
     def __init__(
         self,
         job: Job[Answer],
@@ -50,6 +47,19 @@ class Mode(Generic[Answer]):
         self.options = options
         self.name = entry.name or offer.name
         self.max_thermal = ThermalState[entry.max_thermal.upper()] if entry.max_thermal else None
+
+    @property
+    def record(self) -> Record:
+        """Set once the mode has qualified, or its stored record has been read."""
+        return self._record
+
+    @record.setter
+    def record(self, record: Record) -> None:
+        self._record = record
+        # A server tells whether it takes images only once it runs. Until then, its record does.
+        ordinary = record.ordinary_size
+        if ordinary and not ordinary.pixel_bytes and self.offer.takes_images:
+            self.offer.takes_images = False
 
     @cached_property
     def capabilities(self) -> ProviderCapabilityEnvelope:
@@ -145,8 +155,9 @@ class Mode(Generic[Answer]):
             self.offer.name,
             self.adapter_digest,
         )
+        answer_type = self.job.answer_type
         return Worker(
-            device, address, self.job.answer_type, self.task.patience, background=background
+            device, self.offer, address, answer_type, self.task.patience, background=background
         )
 
     def variants(self) -> list["Mode[Answer]"]:

@@ -140,7 +140,7 @@ class _Backend(Backend[VLMResult]):
     alive = True
 
     def __init__(self, device: Device, mode: _Mode) -> None:
-        super().__init__(device, mode.adapter_digest, mode.task.patience)
+        super().__init__(device, mode.offer, mode.adapter_digest, mode.task.patience)
         self._mode = mode
         self._board = mode.board
         self._paused = False

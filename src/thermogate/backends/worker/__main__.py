@@ -1,5 +1,6 @@
 """The worker: load one mode, then answer calls until the engine ends this process."""
 
+import os
 import pickle
 import socket
 import sys
@@ -9,41 +10,54 @@ import msgspec
 
 from thermogate.backends.reply import Reply
 from thermogate.backends.worker import cpu, memory
-from thermogate.backends.worker.confinement import confine
-from thermogate.backends.worker.messages import REPLY_SIZE, ModeAddress, Verb
+from thermogate.backends.worker.confinement import NetworkGuard, confine
+from thermogate.backends.worker.messages import ALLOW_LOOPBACK, REPLY_SIZE, ModeAddress, Verb
 from thermogate.contracts.calls import Provider, infer_as
-from thermogate.contracts.errors import RequestRefusedError
+from thermogate.contracts.errors import PluginError, RequestRefusedError, ThermogateError
 from thermogate.contracts.runtime import is_local_adapter
 from thermogate.registry.discovery import Registry
 
+_MAX_MESSAGE_LENGTH = 1500
+_TRIED_THE_NETWORK = (
+    "it tried to use the network, which thermogate refuses to a model; download its files "
+    "beforehand, and load them from disk"
+)
 
-def main(descriptor: int) -> None:
+
+def main(descriptor: int, *, allows_loopback: bool) -> None:
     channel = socket.socket(fileno=descriptor)
     channel.set_inheritable(False)
     channel.setblocking(True)
-    warning = confine()
+    network = NetworkGuard(allows_loopback=allows_loopback)
+    warning = confine(network)
     inbox = channel.makefile("rb")
     address: ModeAddress = pickle.load(inbox)
+    os.environ.update(address.environment)
     try:
         provider = _load(address)
         if warm_up := getattr(provider, "warm_up", None):
             warm_up()
-    except Exception as error:
-        # No input has reached this process yet, so the message can't hold any.
-        _send(channel, Reply(error=f"{type(error).__name__}: {error}"[:1000]), measure=False)
+    except (Exception, SystemExit) as error:
+        _send(channel, Reply(error=_describe_load_error(error, network)))
         return
     keeps_cache = hasattr(provider, "drop_cache")
     loaded: Reply[Any] = Reply(
         can_measure=hasattr(provider, "measure"),
         keeps_cache=keeps_cache,
+        takes_images=getattr(provider, "takes_images", True),
         is_warm=bool(warm_up),
-        warning=warning,
+        warning=warning or getattr(provider, "warning", None),
     )
     loaded.cpu_s, loaded.waited_s = cpu.used_and_waited_s()
-    _send(channel, loaded, measure=True)
+    _measure_memory(provider, loaded)
+    _send(channel, loaded)
     while True:
-        reply, verb = _serve_next(inbox, provider, address.adapter_digest)
-        _send(channel, reply, measure=keeps_cache or verb is Verb.REHEARSE)
+        reply, verb = _serve_next(inbox, provider, address.adapter_digest, network)
+        if keeps_cache or verb is Verb.REHEARSE:
+            _measure_memory(provider, reply)
+        else:
+            memory.release_freed_memory()
+        _send(channel, reply)
 
 
 def _load(address: ModeAddress) -> Provider:
@@ -55,11 +69,14 @@ def _load(address: ModeAddress) -> Provider:
     return provider
 
 
-def _serve_next(inbox: IO[bytes], provider: Any, adapter: str) -> tuple[Reply[Any], Verb]:
+def _serve_next(
+    inbox: IO[bytes], provider: Any, adapter: str, network: NetworkGuard
+) -> tuple[Reply[Any], Verb]:
     verb, request, digest = pickle.load(inbox)
     if digest:
         request.__dict__["digest"] = digest  # Each input is hashed once.
     reply: Reply[Any] = Reply()
+    network.forget()
     try:
         match verb:
             case Verb.INFER:
@@ -71,10 +88,25 @@ def _serve_next(inbox: IO[bytes], provider: Any, adapter: str) -> tuple[Reply[An
             case Verb.DROP_CACHE:
                 provider.drop_cache()
     except RequestRefusedError as refusal:
-        reply.refusal = str(refusal)[:1000]
-    except Exception as error:
-        reply.error = f"it raised {type(error).__name__}"  # The message may hold content.
+        reply.refusal = str(refusal)[:_MAX_MESSAGE_LENGTH]
+        reply.refusal_code = refusal.code
+    except (Exception, SystemExit) as error:
+        reply.error = _describe_call_error(error, network)
     return reply, verb
+
+
+def _describe_load_error(error: BaseException, network: NetworkGuard) -> str:
+    """No input has reached this process yet, so the message can't hold any."""
+    why = str(error) if isinstance(error, ThermogateError) else f"{type(error).__name__}: {error}"
+    why = why[:_MAX_MESSAGE_LENGTH]
+    return f"{_TRIED_THE_NETWORK} ({why})" if network.is_cause_of(error) else why
+
+
+def _describe_call_error(error: BaseException, network: NetworkGuard) -> str:
+    """Any message but a `PluginError`'s may hold content."""
+    why = str(error) if isinstance(error, PluginError) else f"it raised {type(error).__name__}"
+    why = why[:_MAX_MESSAGE_LENGTH]
+    return f"{_TRIED_THE_NETWORK} ({why})" if network.is_cause_of(error) else why
 
 
 def _answer(provider: Provider, request: Any, adapter: str) -> Reply[Any]:
@@ -92,10 +124,16 @@ def _rehearse(provider: Provider, request: Any, adapter: str) -> Reply[Any]:
     return reply
 
 
-def _send(channel: socket.socket, reply: Reply[Any], *, measure: bool) -> None:
+def _measure_memory(provider: Provider, reply: Reply[Any]) -> None:
     memory.release_freed_memory()
-    if measure:
-        reply.resident_bytes, reply.peak_bytes = memory.resident_and_peak()
+    reply.resident_bytes, reply.peak_bytes = memory.resident_and_peak()
+    if memory_elsewhere := getattr(provider, "memory_elsewhere", None):
+        resident_bytes, peak_bytes = memory_elsewhere()
+        reply.resident_bytes += resident_bytes
+        reply.peak_bytes += peak_bytes
+
+
+def _send(channel: socket.socket, reply: Reply[Any]) -> None:
     body = msgspec.msgpack.encode(reply)
     channel.sendall(REPLY_SIZE.pack(len(body)) + body)
 
@@ -112,4 +150,4 @@ class _Rehearsing:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), allows_loopback=ALLOW_LOOPBACK in sys.argv)

@@ -6,6 +6,7 @@ These guard against accidents. A plugin is trusted code, and this is no sandbox.
 import contextlib
 import ctypes
 import errno
+import ipaddress
 import os
 import signal
 import socket
@@ -22,6 +23,7 @@ _LOOKUPS = {
     "socket.getnameinfo",
 }
 _SENDS = {"socket.connect", "socket.sendmsg", "socket.sendto"}
+_IP = (socket.AF_INET, socket.AF_INET6)
 # By machine: its audit architecture, and its numbers for the system calls socket and seccomp.
 _SYSTEM_CALLS = {"x86_64": (0xC000003E, 41, 317), "aarch64": (0xC00000B7, 198, 277)}
 _LOAD, _SKIP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
@@ -29,18 +31,56 @@ _ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EACCES
 _NO_NEW_PRIVILEGES, _SET_FILTER, _KEEP_SPECULATION = 38, 1, 4
 
 
-def confine() -> str | None:
+class NetworkRefusedError(PermissionError):
+    """What Python code in a worker gets when it tries the network."""
+
+    def __init__(self) -> None:
+        super().__init__("a thermogate worker makes no network connection")
+
+
+class NetworkGuard:
+    """An audit hook that refuses the network to Python code, and remembers having done so."""
+
+    def __init__(self, *, allows_loopback: bool) -> None:
+        self.allows_loopback = allows_loopback
+        self._has_refused = False
+
+    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if uses_network(event, arguments):
+            if not (self.allows_loopback and stays_on_loopback(event, arguments)):
+                self._has_refused = True
+                raise NetworkRefusedError
+        elif event == "socket.__new__" and arguments[1] in _IP and not self.allows_loopback:
+            raise NetworkRefusedError  # Not remembered: libraries make one to test for IPv6.
+
+    def forget(self) -> None:
+        self._has_refused = False
+
+    def is_cause_of(self, error: BaseException) -> bool:
+        """A library may wrap the refusal in an error of its own, or hide it and fail later."""
+        seen = set()
+        cause: BaseException | None = error
+        while cause is not None and id(cause) not in seen:
+            if isinstance(cause, NetworkRefusedError):
+                return True
+            seen.add(id(cause))
+            cause = cause.__cause__ or cause.__context__
+        return self._has_refused
+
+
+def confine(guard: NetworkGuard) -> str | None:
     """Confine this process. Returns a warning for the user, if native code keeps its network."""
     warning = None
     try:
-        _refuse_native_sockets()  # First, as it binds only the threads that start after it.
+        if not guard.allows_loopback:  # A filter can't read the address that a socket is for.
+            _refuse_native_sockets()  # First, as it binds only the threads that start after it.
     except OSError as error:
         warning = (
             f"The worker's seccomp filter can't be installed ({error.strerror}), so only its "
             "Python code is kept off the network, and a runtime's native code is not."
         )
     _die_with_parent()
-    sys.addaudithook(_refuse_network)
+    sys.addaudithook(guard)
     if sys.platform != "win32":
         import resource
 
@@ -54,6 +94,7 @@ def confine() -> str | None:
 def _die_with_parent() -> None:
     """Standard input is a pipe that the parent never writes to, and that closes when it dies."""
     lifeline = os.dup(0)
+    os.set_inheritable(lifeline, True)  # A child that keeps it dies even if this is killed first.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if sys.platform == "linux":
         import fcntl
@@ -107,11 +148,14 @@ def _check(call: str, result: int) -> None:
 
 def uses_network(event: str, arguments: tuple[Any, ...]) -> bool:
     """Whether an audit event is a name lookup, or a connection or datagram over IP."""
-    return event in _LOOKUPS or (
-        event in _SENDS and arguments[0].family in (socket.AF_INET, socket.AF_INET6)
-    )
+    return event in _LOOKUPS or (event in _SENDS and arguments[0].family in _IP)
 
 
-def _refuse_network(event: str, arguments: tuple[Any, ...]) -> None:
-    if uses_network(event, arguments):
-        raise PermissionError("a thermogate worker makes no network connection")
+def stays_on_loopback(event: str, arguments: tuple[Any, ...]) -> bool:
+    """Whether such an event names this host, by a loopback address or as `localhost`."""
+    target = arguments[1] if event in _SENDS else arguments[0]
+    host = target[0] if isinstance(target, tuple) else target
+    try:
+        return host == "localhost" or ipaddress.ip_address(str(host)).is_loopback
+    except ValueError:
+        return False

@@ -16,6 +16,8 @@ from thermogate.registry.hooks import Kind
 
 REPLY_SIZE = struct.Struct("!I")
 """Goes before each reply."""
+ALLOW_LOOPBACK = "--allow-loopback"
+"""An argument of the worker, which confines itself before it reads any message."""
 
 
 class ModeAddress(Struct, frozen=True):
@@ -27,6 +29,8 @@ class ModeAddress(Struct, frozen=True):
     options: Options
     offer: str
     adapter_digest: str
+    environment: dict[str, str] = {}
+    """Variables that choose its GPU."""
 
 
 class Verb(Enum):

@@ -1,73 +1,98 @@
 """The engine's side of a worker: a child process, and the socket to it."""
 
-import contextlib
-import os
 import signal
 import socket
-import subprocess
 import sys
+import threading
 import weakref
-from typing import Any
 
 import msgspec
 
 from thermogate.backends.backend import WRONG_ANSWER, Backend, BackendEnded
 from thermogate.backends.reply import Answer, Reply
-from thermogate.backends.worker.messages import REPLY_SIZE, ModeAddress, Verb, serialize
+from thermogate.backends.worker.children import Child, KeptChild
+from thermogate.backends.worker.messages import (
+    ALLOW_LOOPBACK,
+    REPLY_SIZE,
+    ModeAddress,
+    Verb,
+    serialize,
+)
+from thermogate.backends.worker.usage import SAMPLE_EVERY_S, TreeUsage
 from thermogate.contracts.calls import Request
+from thermogate.contracts.plugins import ProviderOffer
 from thermogate.contracts.reasons import GateReason
 from thermogate.device.device import Device
 from thermogate.task import Patience
 
-_REAP_POLLS = 1000
-_REAP_POLL_S = 0.005
+_SEND_BUFFER_BYTES = 4 * 2**20  # So that a frame goes in one write, where the system allows it.
+_UNLOAD_S = 15
+_UNLOAD_IN_A_CALL_S = 0.1
 
 
 class Worker(Backend[Answer]):
     """One mode in a child process."""
 
-    can_pause = sys.platform != "win32"
-
     def __init__(
         self,
         device: Device,
+        offer: ProviderOffer,
         address: ModeAddress,
         answer_type: type[Answer],
         patience: Patience,
         *,
         background: bool,
     ) -> None:
-        super().__init__(device, address.adapter_digest, patience, background=background)
+        super().__init__(device, offer, address.adapter_digest, patience, background=background)
+        has_signals = sys.platform != "win32"
+        self.can_pause = self.can_pause and has_signals
+        self._has_keeper = offer.starts_processes and has_signals
+        self._usage: TreeUsage | None = None
         self._address = address
         self._replies = msgspec.msgpack.Decoder(Reply[answer_type])  # type: ignore[valid-type]
         self._unsent: list[memoryview] = []
         self._received = bytearray()
         self._channel, theirs = socket.socketpair()
+        self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         with theirs:
-            self._process = _spawn(theirs)
-        self._finalizer = weakref.finalize(self, _end, self._process, self._channel)
+            kind = KeptChild if self._has_keeper else Child
+            self._child = kind(theirs, [ALLOW_LOOPBACK] if offer.uses_loopback else [])
+        self._finalizer = weakref.finalize(self, _end_and_unload, self._child, self._channel, offer)
 
     @property
     def alive(self) -> bool:
-        return self._finalizer.alive and self._process.poll() is None
+        return self._finalizer.alive and self._child.status is None
 
     def pause(self) -> None:
         if sys.platform != "win32":
-            _signal_group(self._process, signal.SIGSTOP)
+            self._child.send_signal(signal.SIGSTOP)
 
     def resume(self) -> None:
         if sys.platform != "win32":
-            _signal_group(self._process, signal.SIGCONT)
+            self._child.send_signal(signal.SIGCONT)
 
     def end(self) -> None:
-        self._finalizer()
+        if self._finalizer.detach():
+            _end(self._child, self._channel)
+            # Another program may be slow to free a model, and a failed call must not wait for it.
+            unloading = threading.Thread(target=self._offer.unload, name="thermogate-unload")
+            unloading.start()
+            unloading.join(_UNLOAD_IN_A_CALL_S if self.busy else _UNLOAD_S)
 
     def _start_load(self) -> None:
+        self._start_sampling()
         self._unsent = serialize(self._address)
 
     def _start_call(self, request: Request, *, rehearsal: bool) -> None:
+        if rehearsal:
+            self._start_sampling()
         verb = Verb.REHEARSE if rehearsal else Verb.INFER
         self._unsent = serialize((verb, request, request.digest))
+
+    def _start_sampling(self) -> None:
+        """A worker with no keeper measures itself."""
+        if self._has_keeper:
+            self._usage = TreeUsage(self._child.pids)
 
     def _start_measure(self, request: Request) -> None:
         self._unsent = serialize((Verb.MEASURE, request, ""))
@@ -76,6 +101,17 @@ class Worker(Backend[Answer]):
         self._unsent = serialize((Verb.DROP_CACHE, None, ""))
 
     def _poll(self, timeout_s: float) -> Reply[Answer] | None:
+        if self._usage is None:
+            return self._exchange(timeout_s)
+        reply = self._exchange(min(timeout_s, SAMPLE_EVERY_S))
+        if reply is None:
+            self._usage.sample()
+        else:
+            self._usage.report(reply)
+            self._usage = None
+        return reply
+
+    def _exchange(self, timeout_s: float) -> Reply[Answer] | None:
         # In whole milliseconds, so that a quick call needn't set it at all.
         timeout_s = max(round(timeout_s, 3), 1e-4)
         try:
@@ -112,51 +148,18 @@ class Worker(Backend[Answer]):
         return self._replies.decode(body)
 
     def _cause_of_death(self) -> str:
-        status = self._process.returncode
+        status = self._child.status
         if status is not None and status < 0:
             return f"its worker died ({signal.strsignal(-status)})"
         return f"its worker exited with status {status}"
 
 
-def _spawn(channel: socket.socket) -> "subprocess.Popen[bytes]":
-    environment = dict(os.environ, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path)))
-    # With huge pages the kernel takes back a 2 GiB model in 30 ms instead of 200.
-    tunables = ["glibc.malloc.hugetlb=1", os.environ.get("GLIBC_TUNABLES")]
-    environment["GLIBC_TUNABLES"] = ":".join(filter(None, tunables))
-    # A process group of its own: Ctrl-C reaches the engine alone, and `_end` reaches its children.
-    handover: dict[str, Any]
-    if sys.platform == "win32":
-        channel.set_inheritable(True)
-        handles = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [channel.fileno()]})
-        handover = {"startupinfo": handles, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-    else:
-        handover = {"pass_fds": [channel.fileno()], "process_group": 0}
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", "thermogate.backends.worker", str(channel.fileno())],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,  # Whatever a runtime prints may hold content.
-        stderr=subprocess.DEVNULL,
-        env=environment,
-        **handover,
-    )
-
-
-def _signal_group(process: "subprocess.Popen[bytes]", number: int) -> None:
-    if process.returncode is None:  # Once it is reaped, its id may be another process's.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, number)
-
-
-def _end(process: "subprocess.Popen[bytes]", channel: socket.socket) -> None:
-    if sys.platform != "win32":
-        _signal_group(process, signal.SIGKILL)
-    process.kill()
+def _end(child: Child, channel: socket.socket) -> None:
+    child.end()
     channel.close()
-    if process.stdin:
-        process.stdin.close()
-    # A process stuck in a driver can outlast SIGKILL, so the wait is bounded. `Popen.wait` polls
-    # ever more slowly, and one long wait would notice the end up to 50 ms late.
-    for _ in range(_REAP_POLLS):
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_REAP_POLL_S)
-            return
+
+
+def _end_and_unload(child: Child, channel: socket.socket, offer: ProviderOffer) -> None:
+    """For a worker that nobody ended. At exit, no thread can be started."""
+    _end(child, channel)
+    offer.unload()
