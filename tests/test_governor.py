@@ -1,7 +1,9 @@
 """Pausing inside a call, a ceiling and a lower clock: simulated, and then with real workers."""
 
 import json
+import os
 import signal
+import sys
 import threading
 
 import psutil
@@ -174,12 +176,14 @@ def test_a_paused_worker_is_still_ended_on_critical_memory(bench, busy):
         assert is_gone(worker)
 
 
-def test_a_paused_worker_dies_with_its_parent(bench):
-    task = bench.task(synthetic("only", script=["hang"]), budget={"max_latency_ms": 60_000})
-    with spawn("run", "--task", task, bench.image) as run:
+def test_a_paused_worker_dies_with_its_parent(bench, busy):
+    """The call itself heats the device. Heat any sooner could hold it before it had started."""
+    task = bench.task(busy, budget={"max_latency_ms": 60_000})
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with spawn("run", "--task", task, bench.image, env=environment) as run:
         assert any("Running" in line for line in run.stderr)
         [worker] = workers(run)
-        wait_until(lambda: bench.set(**HOT) or is_paused(worker) or run.poll())
+        wait_until(lambda: is_paused(worker))
         run.send_signal(signal.SIGKILL)
         wait_until(lambda: is_gone(worker))
 
