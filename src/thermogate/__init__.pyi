@@ -7,7 +7,7 @@ from .admission.session import (
     MultimodalThermalSession,
     SessionOutcome,
 )
-from .backends.worker.memory import release_freed_memory
+from .backends.worker.memory import release_freed_memory, resident_and_peak
 from .cli.common import (
     control_clock_option,
     evidence_option,
@@ -251,6 +251,7 @@ __all__ = [
     "read_image",
     "recover_option",
     "release_freed_memory",
+    "resident_and_peak",
     "task_option",
     "unmonitored_option",
     "vlm_adapter_digest",

@@ -110,6 +110,8 @@ class ProviderOffer(Offer, ABC):
     """Whether it maps one full-size image to a JSON value. It is given `FunctionRequest`s."""
     takes_hint: bool = False
     """Whether a speech mode heeds a `SpeechRequest`'s `prompt`."""
+    takes_weights: bool = False
+    """Whether its record is bound to the files in `Options.weights`."""
     uses_loopback: bool = False
     """Whether its worker talks to a server on this host over IP, and so may open IP sockets."""
     can_pause: bool = True

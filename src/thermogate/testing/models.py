@@ -31,10 +31,10 @@ _AWKWARD = f"{_MARKER} <image> <|im_start|> {{0}} %s \0 \u202e \U0001f525 e\u030
 _Loaded = list[tuple[ProviderOffer, Provider]]
 
 
-def _asking_for(feature: ChatFeature) -> ChatRequest:
+def _asking_for(feature: ChatFeature, offer: ProviderOffer) -> ChatRequest:
     """A request that uses this feature and no other."""
     image = encode(Image.new("RGB", (64, 48), "red"))
-    asked = Message("user", [ChatImage(image), _AWKWARD])
+    asked = Message("user", [ChatImage(image), _AWKWARD] if offer.takes_images else _AWKWARD)
     return {
         ChatFeature.SYSTEM: ChatRequest([Message("system", _AWKWARD), asked], 4),
         ChatFeature.TURNS: ChatRequest(
@@ -46,6 +46,7 @@ def _asking_for(feature: ChatFeature) -> ChatRequest:
         ChatFeature.PENALTIES: ChatRequest([asked], 4, Sampling(presence_penalty=2)),
         ChatFeature.STOP: ChatRequest([asked], 4, stop=["e", _MARKER]),
         ChatFeature.SCHEMA: ChatRequest([asked], 32, schema={"enum": ["yes", "no"]}),
+        ChatFeature.LOGPROBS: ChatRequest([asked], 4, logprobs=True),
     }[feature]
 
 
@@ -60,12 +61,16 @@ class ProviderConformance(PluginConformance):
                 SpeechRequest(pcm) for pcm in (noise, bytes(BYTES_PER_MS), _MARKER.encode() * 64)
             ]
         plain = Prompt(f"Describe this, {_MARKER}.", 4)
-        return [
-            VLMRequest(encode(Image.new("RGB", (64, 48), "red")), plain),
-            VLMRequest(encode(Image.new("RGB", (1, 1))), Prompt(_AWKWARD, 1, 3)),
-            *([TextRequest(Prompt(_AWKWARD, 4))] if offer.takes_text else []),
-            *(_asking_for(feature) for feature in ChatFeature if feature in offer.takes),
-        ]
+        requests: list[Request] = []
+        features = set(offer.takes)
+        if offer.takes_images:
+            requests.append(VLMRequest(encode(Image.new("RGB", (64, 48), "red")), plain))
+            requests.append(VLMRequest(encode(Image.new("RGB", (1, 1))), Prompt(_AWKWARD, 1, 3)))
+        else:
+            features -= {ChatFeature.IMAGES, ChatFeature.DETAIL}
+        if offer.takes_text:
+            requests.append(TextRequest(Prompt(_AWKWARD, 4)))
+        return requests + [_asking_for(feature, offer) for feature in sorted(features)]
 
     def failing_requests(self, offer: ProviderOffer, marker: str) -> Sequence[Request]:
         """Requests with `marker` in their content that may well fail. Add your runtime's own."""
@@ -99,16 +104,18 @@ class ProviderConformance(PluginConformance):
                     )
 
     def test_it_follows_a_schema(self, loaded: _Loaded) -> None:
-        request = _asking_for(ChatFeature.SCHEMA)
         for offer, provider in loaded:
             if ChatFeature.SCHEMA in offer.takes:
+                request = _asking_for(ChatFeature.SCHEMA, offer)
                 value = msgspec.json.decode(provider.infer(request).text)
                 assert Schema(request.schema or {}).allows(value), "its answer breaks the schema"
 
     def test_it_reads_what_it_measured_and_needs_no_cached_pixels(self, loaded: _Loaded) -> None:
-        request = ChatRequest.of(VLMRequest(encode(Image.new("RGB", (64, 48))), Prompt("What?", 4)))
+        image = ChatImage(encode(Image.new("RGB", (64, 48))))
         for offer, provider in loaded:
             if offer.takes and (measure := getattr(provider, "measure", None)):
+                parts: list[str | ChatImage] = [image, "What?"] if offer.takes_images else ["What?"]
+                request = ChatRequest([Message("user", parts)], 4)
                 getattr(provider, "drop_cache", lambda: None)()
                 cold = provider.infer(request)
                 size = measure(request.without_pixels())
