@@ -10,7 +10,7 @@ import thermogate
 from campaign.world import Fault
 
 GATE, TIMING, MODES = "admission/gate.py", "admission/timing.py", "contracts/modes.py"
-BACKEND, OUTPUT, CHAT = "backends/backend.py", "reports/output.py", "engine/chat.py"
+BACKEND, OUTPUT, RELEASE = "backends/backend.py", "reports/output.py", "engine/release.py"
 SPOILT = "a spoilt result was released"
 # The lane, the fault, what must be noticed, and each change: a file, its text, and the new text.
 GUARDS = {
@@ -49,7 +49,7 @@ GUARDS = {
     "output age": (
         *("marathon", "dawdle", SPOILT),
         (GATE, "not is_fresh(admission.queued_at, self._now, budget.max_output_age_ms)", "False"),
-        (CHAT, "self._device.clock() > fresh_until", "False"),
+        (RELEASE, "self._clock() > self._fresh_until", "False"),
     ),
     "suspend": (
         *("batches", "stop", "cost a mode"),
@@ -68,7 +68,7 @@ GUARDS = {
     ),
     "screening an answer": (
         *("marathon", "hot", "unscreened"),
-        (CHAT, "redact(text, find_identifiers(screener, text, screener.digest))", "text"),
+        (RELEASE, "text=redact(text, found)", "text=text"),
     ),
     "screening a transcript": (
         *("marathon", "hot", "unscreened"),

@@ -17,8 +17,11 @@ class ConvertedOffer(RuntimeOffer, ABC):
 
     takes_text = True
 
-    def __init__(self, source: ModelSource, runtime: str, rank: int, split: bool) -> None:
-        self.source, self.rank, self.split = source, rank, split
+    def __init__(self, source: ModelSource, runtime: str, rank: int, split: bool | None) -> None:
+        self.source = source
+        self.rank = rank
+        self.split = split
+        self.adapts_detail = split is None
         self.family = source.name + ("+split" if split else "")
         self.name = f"{self.family}+{runtime}"
 

@@ -41,23 +41,28 @@ class Tiling(Struct, frozen=True):
     tile: int
     longest_edge: int | None
     """What an image is scaled to, up or down, before it is cut. `None` leaves it as it is."""
-    split: bool = False
+    split: bool | None = None
+    """What `auto` detail gets: all tiles, one, or with `None` as many as its print needs."""
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], split: bool) -> Self | None:
+    def of(cls, settings: Mapping[str, Any], split: bool | None) -> Self | None:
         """From an image processor's settings, if it is one that makes such tiles."""
         if not str(settings.get("image_processor_type")).startswith(("Idefics3", "SmolVLM")):
             return None
         edge = settings["size"]["longest_edge"] if settings.get("do_resize", True) else None
         return cls(settings["max_image_size"]["longest_edge"], edge, split)
 
-    def grid(self, width: int, height: int, detail: str = "auto") -> Grid:
-        """How an image of this size is cut. With `auto`, it is cut only if `split` is set."""
-        if detail == "low" or (detail == "auto" and not self.split):
+    def grid(self, width: int, height: int, detail: str = "auto", legible_edge: int = 0) -> Grid:
+        """How an image of this size is cut. `legible_edge` is as in `ChatImage`."""
+        if detail == "auto" and self.split is not None:
+            detail = "high" if self.split else "low"
+        if detail == "low" or (detail == "auto" and not legible_edge):
             return Grid()
         long, short = max(width, height), min(width, height)
         if self.longest_edge:
             edge = min(self.longest_edge, _MAX_EDGE)
+            if detail == "auto":
+                edge = min(edge, legible_edge)
             scaled = int(edge / (width / height) if width >= height else edge * (width / height))
             long, short = edge, max(1, scaled + scaled % 2)
         along = -(-long // self.tile)
@@ -67,7 +72,7 @@ class Tiling(Struct, frozen=True):
         return Grid(along, across) if width >= height else Grid(across, along)
 
     def grid_of(self, image: ChatImage) -> Grid:
-        return self.grid(image.width, image.height, image.detail)
+        return self.grid(image.width, image.height, image.detail, image.legible_edge)
 
     def geometry(self, width: int, height: int) -> PreprocessingPlan:
         """The tiles side by side in one strip, since the overview fits no grid."""

@@ -48,13 +48,13 @@ class ChatFeature(StrEnum):
     PENALTIES = "frequency_penalty and presence_penalty"
     STOP = "stop strings"
     SCHEMA = "a JSON schema"
-    LOGPROBS = "the probabilities of its tokens"
+    LOGPROBS = "token probabilities, which fields need"
 
 
 class ChatImage(Private, frozen=True):
     """An image in a message. Callers give the first two fields, and the engine fills in the rest.
 
-    `low` is one tile, `high` is the model's own full tiling, and `auto` leaves it to the mode.
+    `low` is one tile, `high` the model's own full tiling, and `auto` as many as its print needs.
     """
 
     source: ImageFile | PixelSource | Raster | ImageInput | None

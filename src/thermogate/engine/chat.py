@@ -1,34 +1,27 @@
-"""A chat request's way through the engine: checked, decoded, priced, run, and checked again."""
+"""A chat request's way through the engine: checked, answered, and checked again."""
 
-import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from thermogate.backends.backend import ERRAND_S
 from thermogate.contracts.chat import ChatImage, ChatRequest, Message
-from thermogate.contracts.errors import ContractError, HeldError, InvalidInputError, ScreeningError
+from thermogate.contracts.errors import ContractError, HeldError, InvalidInputError
 from thermogate.contracts.fields import Fields
-from thermogate.contracts.plugins import ProviderOffer
-from thermogate.contracts.reasons import GateReason, HoldCode
+from thermogate.contracts.reasons import GateReason
 from thermogate.contracts.vision import VLMResult
 from thermogate.device.device import Device
 from thermogate.engine.cache import CacheKeeper
+from thermogate.engine.exchange import Exchange, Exchanger, NoAnswerError
+from thermogate.engine.fields import add_up, read_field
 from thermogate.engine.ladder import Ladder
-from thermogate.engine.pictures import Pictures
-from thermogate.engine.pricing import Quote, Room, fit_to_room
-from thermogate.engine.result import INVALID_OUTPUT, Result, refusal
-from thermogate.engine.screening import GatedScreener
+from thermogate.engine.release import Screening, parse_json, withhold
+from thermogate.engine.result import Result, refusal
 from thermogate.jobs import CHAT, SCREEN, Job
 from thermogate.jobs.chat import check_features
-from thermogate.jobs.functions import describe_too_much
 from thermogate.jobs.schemas import Schema
 from thermogate.media.images import ImageSource
-from thermogate.privacy.spans import find_identifiers, redact
-from thermogate.privacy.values import ScreenedValue
 from thermogate.task import Task
 
 Question = str | ChatRequest | Fields | None
@@ -44,10 +37,12 @@ def ask_about(
     if not isinstance(question, ChatRequest):
         text = task.prompt if question is None else task.prompt_for(question).text
         return ChatRequest([Message("user", [*map(ChatImage, images), text])])
-    *earlier, last = question.messages
-    return replace(
-        question, messages=[*earlier, Message(last.role, [*map(ChatImage, images), *last.parts])]
-    )
+    return _with_images_first([ChatImage(image) for image in images], question)
+
+
+def _with_images_first(images: Sequence[ChatImage], request: ChatRequest) -> ChatRequest:
+    *earlier, last = request.messages
+    return replace(request, messages=[*earlier, Message(last.role, [*images, *last.parts])])
 
 
 def check_request(task: Task, request: ChatRequest) -> tuple[ChatRequest, Schema | None]:
@@ -55,14 +50,14 @@ def check_request(task: Task, request: ChatRequest) -> tuple[ChatRequest, Schema
     limits, images = task.limits, request.images
     if len(images) > limits.max_images:
         raise InvalidInputError(
-            f"it has {len(images):,} images, and the most is {limits.max_images:,} "
-            "(limits.max_images)"
+            f"it has {len(images):,} images, and the most is {limits.max_images:,}; "
+            "send fewer, or raise limits.max_images in the task"
         )
     size = sum(len(text.encode()) for text in request.texts)
     if size > limits.max_prompt_bytes:
         raise InvalidInputError(
-            f"it has {size:,} bytes of text, and the most is {limits.max_prompt_bytes:,} "
-            "(limits.max_prompt_bytes)"
+            f"it has {size:,} bytes of text, and the most is {limits.max_prompt_bytes:,}; "
+            "send less, or raise limits.max_prompt_bytes in the task"
         )
     if not any(text.strip() for text in request.texts):
         if not images:
@@ -83,16 +78,15 @@ def check_request(task: Task, request: ChatRequest) -> tuple[ChatRequest, Schema
 
 
 class ChatRunner:
-    """One thread at a time may call `answer`."""
+    """One thread at a time may call `answer` or `read_fields`."""
 
     def __init__(
         self, task: Task, device: Device, cache: CacheKeeper, ladders: Mapping[Job, Ladder[Any]]
     ) -> None:
         self._task = task
         self._device = device
-        self._cache = cache
         self._ladders = ladders
-        self._pictures = Pictures(device, task)
+        self._exchanger = Exchanger(task, device, cache, ladders)
 
     def check(self, request: ChatRequest) -> Result | None:
         """The refusal that this request would meet, as far as can be told without a model."""
@@ -103,15 +97,73 @@ class ChatRunner:
         return None
 
     def answer(self, ask: Callable[[], ChatRequest], queued_at: float | None) -> Result:
+        return self._as_result(lambda: self._answer(ask(), queued_at))
+
+    def read_fields(self, image: ImageSource, fields: Fields, queued_at: float | None) -> Result:
+        return self._as_result(lambda: self._read_fields(image, fields, queued_at))
+
+    def _as_result(self, work: Callable[[], Result]) -> Result:
         ladder = self._ladders[CHAT]
         if self._device.stop.is_set():
             return ladder.hold(GateReason.CLOSED, stopped=True)
         try:
-            return self._answer(ladder, *self._check(ask()), queued_at)
+            return work()
         except (InvalidInputError, ContractError) as error:
             return refusal(error)
         except HeldError as held:
             return ladder.hold(held.code or held.reason, str(held))
+        except NoAnswerError as error:
+            return error.result
+
+    def _answer(self, asked: ChatRequest, queued_at: float | None) -> Result:
+        request, schema = self._check(asked)
+        exchange = self._exchanger.call(request, queued_at)
+        is_json = exchange.is_function or schema is not None
+        result = parse_json(exchange.result, schema) if is_json else exchange.result
+        if not result.ready or not self._task.screen:
+            return result
+        screening = self._screening(exchange.started_at + exchange.max_age_s)
+        if is_json:
+            return screening.of_json(result, schema, schema.names if schema else ())
+        return screening.of_text(result)
+
+    def _read_fields(self, image: ImageSource, fields: Fields, queued_at: float | None) -> Result:
+        exchanges: list[Exchange] = []
+
+        def ask(question: ChatRequest) -> VLMResult:
+            if exchanges:  # The image keeps its detail, so that the worker needn't read it again.
+                request = _with_images_first(exchanges[0].images, question)
+                exchange = self._exchanger.call(self._check(request)[0], None, is_opened=True)
+            else:
+                request = ask_about(self._task, [image], question)
+                exchange = self._exchanger.call(self._check(request)[0], queued_at)
+            if exchange.result.output_tokens and not exchange.answer.logprobs:
+                why = "the model gave no token probabilities, which fields need"
+                raise NoAnswerError(withhold(exchange.result, why))
+            exchanges.append(exchange)
+            return replace(exchange.answer, finish_reason=exchange.result.finish_reason)
+
+        values = {name: read_field(name, ask) for name in fields.names}
+        fresh_until = self._fields_fresh_until(exchanges, is_live=queued_at is not None)
+        if self._device.clock() > fresh_until:
+            return self._ladders[CHAT].hold(GateReason.OUTPUT_EXPIRED)
+        total = add_up([exchange.result for exchange in exchanges])
+        result = replace(total, text=json.dumps(values, ensure_ascii=False), value=values)
+        if self._task.screen:
+            result = self._screening(fresh_until).of_json(result, None, fields.names)
+        return replace(result, value=None, fields=result.value)
+
+    def _fields_fresh_until(self, exchanges: list[Exchange], *, is_live: bool) -> float:
+        """A stated age is for all the questions together. A file may wait between them."""
+        first, last = exchanges[0], exchanges[-1]
+        if stated_ms := self._task.budget.max_output_age_ms:
+            return first.started_at + stated_ms / 1000
+        if is_live:
+            return first.started_at + sum(exchange.max_age_s for exchange in exchanges)
+        return last.started_at + last.max_age_s
+
+    def _screening(self, fresh_until: float) -> Screening:
+        return Screening(self._ladders[SCREEN], self._device.clock, fresh_until)
 
     def _check(self, request: ChatRequest) -> tuple[ChatRequest, Schema | None]:
         request, schema = check_request(self._task, request)
@@ -119,161 +171,3 @@ class ChatRunner:
         if mode := ladder and ladder.floor_mode:
             check_features(request, mode.offer, mode.name)
         return request, schema
-
-    def _answer(
-        self,
-        ladder: Ladder[VLMResult],
-        asked: ChatRequest,
-        schema: Schema | None,
-        queued_at: float | None,
-    ) -> Result:
-        offer = (ladder.floor_mode or ladder.modes[-1]).offer
-        request = asked.with_images(self._pictures.open(asked.images, offer))
-        if self._task.screen and (hold := self._ladders[SCREEN].get_ready(queued_at)):
-            return hold
-        # The mode is chosen as for an ordinary request, so that no large one can lose it.
-        if hold := ladder.get_ready(queued_at):
-            return hold
-        with self._cache.lock:
-            quote = self._quote(ladder, request, offer, queued_at)
-            if quote and ladder.rest_s(quote.size):
-                if hold := ladder.get_ready(queued_at, size=quote.size):
-                    return hold
-                # The mode or its cache may have gone meanwhile.
-                quote = self._quote(ladder, request, offer, queued_at)
-            if quote is None:
-                del request
-                return self._answer(ladder, *self._check(asked), queued_at)
-            result, answer = ladder.call(quote, queued_at)
-        if answer is None:
-            return result
-        # The answer is as old as its call already, and must still be fresh once it is screened.
-        since = queued_at
-        if since is None:
-            since = self._device.clock() - (result.latency_ms or 0) / 1000
-        fresh_until = since + ladder.times.latest_age_s
-        if not offer.is_function:
-            result = self._finish(result, request, quote, answer)
-        elif answer.finish_reason == "length":
-            return _withhold(result, describe_too_much(self._task))
-        else:
-            note = self._pictures.note
-            result = replace(result, text=answer.text, detail=note, finish_reason="stop")
-        return self._release(result, schema, fresh_until, is_json=offer.is_function or bool(schema))
-
-    def _quote(
-        self,
-        ladder: Ladder[VLMResult],
-        request: ChatRequest,
-        opened_for: ProviderOffer,
-        queued_at: float | None,
-    ) -> Quote | None:
-        """Fit a request to the loaded mode. Raises `InvalidInputError` or `HeldError`.
-
-        `None` if the ladder has moved to a mode for which the images must be opened again.
-        """
-        mode, reading = ladder.floor_mode, ladder.session.reading
-        assert mode
-        if mode.offer.is_function != opened_for.is_function:
-            return None
-        check_features(request, mode.offer, mode.name)  # The ladder may have stepped down.
-        # Compiling a schema is the one part of sizing that a caller can make hard.
-        measure = functools.partial(ladder.measure, timeout_s=ERRAND_S if request.schema else None)
-        cap = min(request.max_output_tokens, mode.record.max_output_tokens)
-        capped = (
-            replace(request, max_output_tokens=cap) if cap < request.max_output_tokens else request
-        )
-        size = CHAT.size_of(capped, mode.offer, measure)
-        capped_by = "the model" if size.max_output_tokens < request.max_output_tokens else None
-        room = Room(
-            ladder.times,
-            waited_ms=0 if queued_at is None else (self._device.clock() - queued_at) * 1000,
-            available_bytes=(reading.available_bytes or 0) if reading else 0,
-            resident_bytes=mode.record.resident_bytes + self._cache.held_bytes,
-        )
-        try:
-            size, lowered_by = fit_to_room(mode, size, room)
-            images = self._pictures.load(request.images, opened_for, size.cached_images)
-        except HeldError as hold:
-            if hold.code is not HoldCode.MEMORY or not self._cache.drop():
-                raise
-            ladder.session.observe()
-            return self._quote(ladder, request, opened_for, queued_at)
-        if not mode.offer.is_function:
-            request = replace(request.with_images(images), max_output_tokens=size.max_output_tokens)
-        is_unproven = not mode.offer.takes and not mode.record.covers(size)
-        sent = CHAT.as_sent(request, mode.offer, self._task)
-        return Quote(sent, size, lowered_by or capped_by, is_unproven)
-
-    def _finish(
-        self, result: Result, asked: ChatRequest, quote: Quote, answer: VLMResult
-    ) -> Result:
-        assert quote.size
-        size, runtime, whole = quote.size, answer.runtime, answer.text
-        for stop in asked.stop:  # For a provider that doesn't take them.
-            whole = whole.partition(stop)[0]
-        text = whole.encode()[: self._task.limits.max_output_bytes].decode(errors="ignore")
-        at_cap = runtime.output_tokens == size.max_output_tokens
-        ran_out = answer.finish_reason == "length" if answer.finish_reason else at_cap
-        is_cut = text != whole or (ran_out and whole == answer.text)
-        notes = [self._pictures.note]
-        if is_cut and at_cap and quote.capped_by:
-            notes.append(f"{quote.capped_by} allowed only {size.max_output_tokens:,} tokens")
-        return replace(
-            result,
-            text=text,
-            detail="; ".join(filter(None, notes)) or None,
-            tiles=size.tiles if answer.tiles is None else answer.tiles,
-            input_tokens=runtime.input_tokens,
-            cached_tokens=answer.cached_tokens,
-            output_tokens=runtime.output_tokens,
-            finish_reason="length" if is_cut else "stop",
-            truncated=is_cut,
-        )
-
-    def _release(
-        self, result: Result, schema: Schema | None, fresh_until: float, *, is_json: bool = False
-    ) -> Result:
-        text, value = result.text or "", None
-        if is_json:
-            if result.truncated:
-                cause = result.detail or "raise the cap on tokens, or ask for less"
-                return _withhold(result, f"its JSON was cut short: {cause}")
-            try:
-                value = msgspec.json.decode(text)
-            except (msgspec.DecodeError, RecursionError):
-                return _withhold(result, "its answer is not JSON")
-            if schema and not schema.allows(value):
-                return _withhold(result, "its answer doesn't follow the schema")
-        if not self._task.screen:
-            return replace(result, value=value)
-
-        screener = GatedScreener(self._ladders[SCREEN])
-        try:
-            screened = _screen_json(screener, value, schema) if is_json else _screen(screener, text)
-        except ScreeningError as error:
-            return screener.hold_for(error)
-        if screened is None:
-            return _withhold(result, "once screened, its answer doesn't follow the schema")
-        if self._device.clock() > fresh_until:
-            return self._ladders[SCREEN].hold(GateReason.OUTPUT_EXPIRED)
-        synthetic = result.synthetic or screener.synthetic
-        value = msgspec.json.decode(screened) if is_json else None
-        return replace(result, text=screened, value=value, screened=True, synthetic=synthetic)
-
-
-def _withhold(result: Result, why: str) -> Result:
-    return replace(result, reason=INVALID_OUTPUT, text=None, detail=why)
-
-
-def _screen(screener: GatedScreener, text: str) -> str:
-    return redact(text, find_identifiers(screener, text, screener.digest))
-
-
-def _screen_json(screener: GatedScreener, value: object, schema: Schema | None) -> str | None:
-    laid_out = ScreenedValue(value, schema.names if schema else ())
-    found = find_identifiers(screener, laid_out.text, screener.digest)
-    for redacted in laid_out.redactions(found):
-        if schema is None or schema.allows(redacted):
-            return json.dumps(redacted, ensure_ascii=False)
-    return None

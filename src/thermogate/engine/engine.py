@@ -33,7 +33,6 @@ from thermogate.engine.batches import run_batch, run_live
 from thermogate.engine.cache import CacheKeeper
 from thermogate.engine.chat import ChatRunner, Question, ask_about
 from thermogate.engine.evidence import Evidence, EvidenceFile
-from thermogate.engine.fields import read_fields
 from thermogate.engine.ladder import Ladder
 from thermogate.engine.result import INVALID_OUTPUT, Result
 from thermogate.jobs import CHAT, SCREEN, SPEECH, Job
@@ -307,8 +306,10 @@ class Engine:
     ) -> Result:
         if image is None:
             raise ContractError("fields need an image to be read from")
+        if queued_at is not None:
+            check_finite("queued_at", queued_at)
         with self.turn:
-            result = read_fields(self.task, self._chat, image, fields, queued_at)
+            result = self._chat.read_fields(image, fields, queued_at)
             return self.account(result, source_name(image))
 
     def _end_session(self, job: Job) -> None:

@@ -1,24 +1,64 @@
-"""Reading named fields from an image, one question at a time."""
+"""Reading named fields from an image, and giving `None` for any that lacks evidence.
 
-import functools
+A small model invents a value rather than say that it can't see one. So it is first asked whether
+the field is there, and then its value is kept only if it was sure of every token.
+"""
+
+import math
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from thermogate.contracts.fields import Fields
-from thermogate.engine.chat import ChatRunner, ask_about
+from thermogate.contracts.chat import ChatRequest, Message
+from thermogate.contracts.vision import VLMResult
 from thermogate.engine.result import Result
-from thermogate.media.images import ImageSource
-from thermogate.task import Task
+
+_IS_IT_THERE = "Is there a {} in this document? Answer yes or no."
+_WHAT_IS_IT = "What is the {}? Give a very brief answer."
+_MAX_VALUE_TOKENS = 64
+_LEAST_PROBABILITY_OF_YES = 0.5
+_LEAST_TOKEN_PROBABILITY = 0.5
 
 
-def read_fields(
-    task: Task, runner: ChatRunner, image: ImageSource, fields: Fields, queued_at: float | None
-) -> Result:
-    values: dict[str, str | None] = {}
-    for name in fields.names:
-        ask = functools.partial(ask_about, task, [image], f"What is the {name}?")
-        result = runner.answer(ask, queued_at)
-        if not result.ready:
-            return result
-        values[name] = result.text
-    return replace(result, text=None, fields=values)
+def read_field(name: str, ask: Callable[[ChatRequest], VLMResult]) -> str | None:
+    """`ask` puts a question to the model about the image."""
+    words = name.replace("_", " ")
+    presence = ask(_question(_IS_IT_THERE.format(words), max_output_tokens=1))
+    if _probability_of_yes(presence) < _LEAST_PROBABILITY_OF_YES:
+        return None
+    answer = ask(_question(_WHAT_IS_IT.format(words), _MAX_VALUE_TOKENS))
+    if answer.finish_reason == "length" or _least_probability(answer) < _LEAST_TOKEN_PROBABILITY:
+        return None
+    return answer.text.strip().removesuffix(".") or None
+
+
+def add_up(results: Sequence[Result]) -> Result:
+    """One result for all of an image's questions: the last, with their time and tokens summed."""
+    first = results[0]
+    return replace(
+        results[-1],
+        detail=first.detail,
+        tiles=first.tiles,
+        latency_ms=round(sum(each.latency_ms or 0 for each in results), 1),
+        paused_ms=round(sum(each.paused_ms or 0 for each in results), 1),
+        predicted_ms=round(sum(each.predicted_ms or 0 for each in results), 1),
+        input_tokens=sum(each.input_tokens or 0 for each in results),
+        cached_tokens=sum(each.cached_tokens or 0 for each in results),
+        output_tokens=sum(each.output_tokens or 0 for each in results),
+        finish_reason="stop",
+        truncated=False,
+    )
+
+
+def _question(text: str, max_output_tokens: int) -> ChatRequest:
+    return ChatRequest([Message("user", text)], max_output_tokens, logprobs=True)
+
+
+def _probability_of_yes(answer: VLMResult) -> float:
+    is_yes = answer.text.strip().casefold().startswith("yes")
+    return _least_probability(answer) if is_yes else 0
+
+
+def _least_probability(answer: VLMResult) -> float:
+    """Of any of its tokens. With none reported, there is no evidence."""
+    return math.exp(min(answer.logprobs, default=-math.inf))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from thermogate.backends.worker.memory import release_freed_memory
-from thermogate.contracts.chat import ChatImage
+from thermogate.contracts.chat import ChatImage, Detail
 from thermogate.contracts.errors import HeldError, InvalidInputError
 from thermogate.contracts.plugins import ProviderOffer
 from thermogate.contracts.rasters import Raster
@@ -15,13 +15,18 @@ from thermogate.contracts.reasons import GateReason, HoldCode
 from thermogate.contracts.vision import ImageInput
 from thermogate.device.device import Device
 from thermogate.device.wording import describe_shortage
-from thermogate.jobs.chat import useful_edge
+from thermogate.jobs.chat import useful_edge, with_legible_edge
 from thermogate.jobs.functions import as_chat_image, limits_for_function
 from thermogate.media.images import DecodedPhoto, Photo, as_input, open_photo, read_file
 from thermogate.task import Task
 
 # Below this, decoding fits within the reserve that a sensor keeps back.
 _CHECK_DECODE_FROM_BYTES = 32 * 2**20
+
+
+def are_opened_alike(offer: ProviderOffer, other: ProviderOffer) -> bool:
+    """Whether images that were opened for one of these modes will do for the other."""
+    return offer.is_function == other.is_function and offer.adapts_detail == other.adapts_detail
 
 
 class Pictures:
@@ -34,27 +39,29 @@ class Pictures:
         self._device = device
         self._limits = task.limits
         self._function_limits = limits_for_function(task)
-        self._last_sizes: dict[str, tuple[int, int]] = {}
-        """By digest. Nothing else of an image is kept."""
+        self._last_images: dict[tuple[str, Detail], ChatImage] = {}
+        """The last request's, by digest and detail, without their files or pixels."""
         self._held_bytes = 0
         self.note: str | None = None
         """On how the latest request's files were read."""
 
     def open(self, images: Sequence[ChatImage], offer: ProviderOffer) -> list[ChatImage]:
-        """Each with its size and digest. One that was seen last time keeps its file as source."""
+        """Each with its size, digest and legible edge. A file seen last time is not decoded."""
         self.note = None
         self._held_bytes = 0
         if offer.is_function:
-            self._last_sizes = {}
+            self._last_images = {}
             return [self._open_for_function(image) for image in images]
         opened = []
         for number, image in enumerate(images, start=1):
             try:
-                opened.append(self._open(image, offer, len(images), is_first=True))
+                opened.append(self._open(image, offer, len(images)))
             except InvalidInputError as error:
                 which = f"image {number}: " if len(images) > 1 else ""
                 raise InvalidInputError(f"{which}{error}") from None
-        self._last_sizes = {image.digest: (image.width, image.height) for image in opened}
+        self._last_images = {
+            (image.digest, image.detail): replace(image, source=None) for image in opened
+        }
         return opened
 
     def load(
@@ -65,34 +72,42 @@ class Pictures:
             return list(images)
         loaded = [replace(image, source=None) for image in images[:cached]]
         for image in images[cached:]:
-            loaded.append(self._open(image, offer, len(images), is_first=False))
-            if loaded[-1].digest != image.digest:
-                raise InvalidInputError("the file changed while it waited")
+            if not isinstance(image.source, ImageInput):
+                photo, digest = self._read_header(image, offer, len(images))
+                if digest != image.digest:
+                    raise InvalidInputError("the file changed while it waited")
+                image = replace(image, source=as_input(self._decode(photo)))
+            loaded.append(image)
         return loaded
 
-    def _open(
-        self, image: ChatImage, offer: ProviderOffer, count: int, *, is_first: bool
-    ) -> ChatImage:
-        if isinstance(image.source, ImageInput):
-            return image
+    def _open(self, image: ChatImage, offer: ProviderOffer, count: int) -> ChatImage:
+        if not isinstance(image.source, ImageInput):
+            photo, digest = self._read_header(image, offer, count)
+            self.note = self.note or photo.note
+            if known := self._last_images.get((digest, image.detail)):
+                return replace(known, source=image.source)
+            pixels = as_input(self._decode(photo))
+            image = ChatImage(pixels, image.detail, pixels.width, pixels.height, digest)
+        # Pixels that came in memory have a digest only now.
+        if known := self._last_images.get((image.digest, image.detail)):
+            return replace(known, source=image.source)
+        return with_legible_edge(image, offer)
+
+    def _read_header(
+        self, image: ChatImage, offer: ProviderOffer, count: int
+    ) -> tuple[Photo | DecodedPhoto, str]:
+        """The image, still to be decoded, and its digest if it came as a file."""
         data = image.source or b""
+        assert not isinstance(data, ImageInput)
         if isinstance(data, str | os.PathLike):
             data = read_file(data, self._limits.max_file_bytes)
         photo = open_photo(data, self._limits)
         edge = useful_edge(photo.footprint.size, image.detail, offer, count)
         if edge < max(photo.footprint.size):
             photo = open_photo(data, replace(self._limits, max_edge=edge))
-        self.note = self.note or photo.note
         if not isinstance(data, bytes):
-            return ChatImage(as_input(self._decode(photo)), image.detail)
-        digest = image.digest
-        if is_first or not isinstance(image.source, bytes):  # A file may have changed since.
-            digest = f"{hashlib.sha256(data).hexdigest()}-{edge}"
-        if is_first and digest in self._last_sizes:
-            return ChatImage(image.source, image.detail, *self._last_sizes[digest], digest)
-        del data
-        pixels = as_input(self._decode(photo))
-        return ChatImage(pixels, image.detail, pixels.width, pixels.height, digest)
+            return photo, ""
+        return photo, f"{hashlib.sha256(data).hexdigest()}-{edge}"
 
     def _open_for_function(self, image: ChatImage) -> ChatImage:
         source = image.source.data if isinstance(image.source, ImageInput) else image.source

@@ -13,6 +13,9 @@ from thermogate.contracts.sizes import CallSize
 from thermogate.engine.timekeeper import Timekeeper
 from thermogate.modes.mode import Mode
 
+BUDGET = "the task's budget"
+MEMORY = "the memory available"
+
 _LEAST_USEFUL_TOKENS = 16
 # Of a stated budget, how much a prediction may take: little slack for a short answer, which is
 # better tried than refused, and more for a long one, which loses only its end.
@@ -40,6 +43,9 @@ class Room(Struct, frozen=True):
     resident_bytes: int
     """What the worker holds already, with anything that it has kept of the last request."""
 
+    def need_bytes(self, mode: Mode, size: CallSize) -> int:
+        return mode.cost.planned_bytes(size) - self.resident_bytes
+
 
 def fit_to_room(mode: Mode, size: CallSize, room: Room) -> tuple[CallSize, str | None]:
     """The size with its cap lowered to fit, and what lowered it. Raises if the input can't fit."""
@@ -47,11 +53,8 @@ def fit_to_room(mode: Mode, size: CallSize, room: Room) -> tuple[CallSize, str |
     assert ordinary
     least = size.with_cap(min(size.max_output_tokens, _LEAST_USEFUL_TOKENS))
 
-    def need_bytes(size: CallSize) -> int:
-        return mode.cost.planned_bytes(size) - room.resident_bytes
-
     def has_memory(size: CallSize) -> bool:
-        return need_bytes(size) <= room.available_bytes
+        return room.need_bytes(mode, size) <= room.available_bytes
 
     def has_time(size: CallSize, waited_ms: float = room.waited_ms) -> bool:
         is_short = size.max_output_tokens <= ordinary.max_output_tokens
@@ -73,12 +76,12 @@ def fit_to_room(mode: Mode, size: CallSize, room: Room) -> tuple[CallSize, str |
     if not has_memory(least):
         raise HeldError(
             GateReason.RESOURCES,
-            f"{subject} need {format_bytes(need_bytes(least))} more on {mode.name}, and "
-            f"{format_bytes(room.available_bytes)} is available",
+            f"{subject} need {format_bytes(room.need_bytes(mode, least))} more on {mode.name}, "
+            f"and {format_bytes(room.available_bytes)} is available",
             HoldCode.MEMORY,
         )
     capped_by = None
-    for cause, fits in (("the task's budget", has_time), ("the memory available", has_memory)):
+    for cause, fits in ((BUDGET, has_time), (MEMORY, has_memory)):
         if not fits(size):
             size = _lower_cap(size, fits)
             capped_by = cause

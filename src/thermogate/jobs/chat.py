@@ -1,9 +1,13 @@
 """Answering messages, usually about images."""
 
 import functools
+import io
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from msgspec.structs import replace
+from PIL import Image
 
 from thermogate.contracts.calls import Request
 from thermogate.contracts.chat import (
@@ -24,6 +28,7 @@ from thermogate.jobs import functions
 from thermogate.jobs.checks import check_file, contains_all, describe_checks
 from thermogate.jobs.job import Job, Measure, Sample
 from thermogate.media.images import encode, read_image
+from thermogate.media.legibility import legible_edge
 from thermogate.task import Limits, Task
 
 ORDINARY_TOKENS = 64
@@ -159,10 +164,18 @@ def useful_edge(size: tuple[int, int], detail: Detail, offer: ProviderOffer, cou
     geometry = offer.geometry(*size)
     if detail == "low" and not offer.takes:
         return geometry.tile_size
-    is_one_of_many = detail == "auto" and count > 1 and geometry.tile_count == 1
-    if detail == "low" or is_one_of_many:  # A model may stretch it to a square.
+    is_one_tile = detail == "auto" and not offer.adapts_detail and geometry.tile_count == 1
+    if detail == "low" or (is_one_tile and count > 1):  # A model may stretch it to a square.
         return min(max(size), math.ceil(geometry.tile_size * max(size) / min(size)))
     return max(size)
+
+
+def with_legible_edge(image: ChatImage, offer: ProviderOffer) -> ChatImage:
+    """The image with its print measured, if this mode will tile it by that."""
+    if image.detail != "auto" or not offer.adapts_detail:
+        return image
+    pixels = Image.open(io.BytesIO(image.pixels.data))
+    return replace(image, legible_edge=legible_edge(pixels))
 
 
 def count_tiles(offer: ProviderOffer, image: ChatImage) -> int:
@@ -194,7 +207,8 @@ def _ask_check(task: Task, index: int, offer: ProviderOffer) -> ChatRequest:
         )
     if check.image or not offer.takes_text:
         with check_file(task, index) as file:
-            images = [ChatImage(read_image(file, task.limits), task.detail)]
+            image = ChatImage(read_image(file, task.limits), task.detail)
+        images = [with_legible_edge(image, offer)]
     asked = Message("user", [*images, task.prompt_for(check.prompt).text])
     return ChatRequest([asked], task.limits_as_digested()["max_output_tokens"])
 

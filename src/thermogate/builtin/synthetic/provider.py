@@ -1,6 +1,7 @@
 """A provider with no model: it takes the time and memory that it is told to, and can misbehave."""
 
 import itertools
+import math
 import os
 import re
 import time
@@ -66,6 +67,12 @@ class Settings(_FirstSettings, frozen=True):
     """Declare no `ChatFeature`."""
     echo: bool = False
     """Answer with the request, as JSON; or, for speech, hear the prompt first."""
+    replies: dict[str, str] = {}
+    """Answer with the first value whose key is in the request's text."""
+    doubt: Annotated[float, Meta(ge=0, lt=1)] = 0
+    """One minus the probability that it reports for each token."""
+    adapts_detail: bool = False
+    """Tile an `auto` image by its print, and not by its size."""
 
 
 class SyntheticProvider:
@@ -113,7 +120,8 @@ class SyntheticProvider:
         pairs = zip(tokens[:-1], self._read, strict=False)
         shared = [token for token, _ in itertools.takewhile(lambda two: two[0] == two[1], pairs)]
         cached = [token for token in shared if isinstance(token, ChatImage)]
-        tiles, cached_tiles = sum(map(_tiles, request.images)), sum(map(_tiles, cached))
+        tiles = sum(map(self._tiles, request.images))
+        cached_tiles = sum(map(self._tiles, cached))
         return RequestSize(
             tiles=tiles,
             input_tokens=len(tokens) - len(request.images) + _TILE_TOKENS * tiles,
@@ -135,6 +143,12 @@ class SyntheticProvider:
     def _compose(self, request: ChatRequest) -> str:
         if self.settings.echo:
             return msgspec.json.encode(_describe(request)).decode()
+        asked = " ".join(request.texts)
+        for key, reply in self.settings.replies.items():
+            if key in asked:
+                return reply
+        if request.logprobs and "yes or no" in asked:  # So that every field is there.
+            return "Yes"
         if self.settings.text:
             return self.settings.text
         if request.schema is not None:
@@ -169,7 +183,15 @@ class SyntheticProvider:
             finish_reason="length" if len(words) >= cap else "stop",
             tiles=size.tiles,
             cached_tokens=size.cached_tokens,
+            logprobs=(math.log(1 - settings.doubt),) * len(said) if chat.logprobs else (),
         )
+
+    def _tiles(self, image: ChatImage) -> int:
+        if image.detail == "low":
+            return 1
+        if image.detail == "auto" and self.settings.adapts_detail:
+            return max(1, image.legible_edge // 512) ** 2
+        return -(-image.width // 512) * -(-image.height // 512)
 
 
 class CachingProvider(SyntheticProvider):
@@ -185,10 +207,6 @@ def _tokenize(request: ChatRequest) -> list[object]:
         for part in message.parts:
             tokens += _TOKEN.findall(part) if isinstance(part, str) else [part]
     return tokens
-
-
-def _tiles(image: ChatImage) -> int:
-    return 1 if image.detail == "low" else -(-image.width // 512) * -(-image.height // 512)
 
 
 def _describe(request: ChatRequest) -> dict[str, object]:
@@ -233,6 +251,7 @@ class SyntheticOffer(ProviderOffer):
         if settings.speech:
             self.capabilities = (ModalityCapability(Modality.AUDIO),)
         self.takes_hint = not settings.plain
+        self.adapts_detail = settings.adapts_detail
         self.settings = settings
 
     def metadata(self) -> LocalProviderMetadata:
