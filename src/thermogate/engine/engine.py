@@ -29,7 +29,7 @@ from thermogate.contracts.rasters import check_source
 from thermogate.contracts.reasons import GateReason
 from thermogate.device.clock import boot_clock
 from thermogate.device.opening import open_device
-from thermogate.engine.batches import run_batch, run_live
+from thermogate.engine.batches import BatchInput, run_batch, run_live, run_one
 from thermogate.engine.cache import CacheKeeper
 from thermogate.engine.chat import ChatRunner, Question, ask_about
 from thermogate.engine.evidence import Evidence, EvidenceFile
@@ -38,6 +38,7 @@ from thermogate.engine.result import INVALID_OUTPUT, Result
 from thermogate.jobs import CHAT, SCREEN, SPEECH, Job
 from thermogate.media.frames import Frames
 from thermogate.media.images import ImageSource, source_name
+from thermogate.media.parts import StreamInput
 from thermogate.modes.qualification import Qualifier
 from thermogate.modes.selection import Selector
 from thermogate.task import TaskSource, as_task
@@ -92,7 +93,7 @@ class Engine:
         self._endless = endless
         self._observer = observer
         self._background = background
-        self.live_frames: list[Frames] = []
+        self.live_frames: list[Frames | StreamInput] = []
         selector = Selector(self.task, observer)
         with contextlib.ExitStack() as stack:
             opening = open_device(self.task, selector.registry, Host(clock), stop)
@@ -121,14 +122,15 @@ class Engine:
     ) -> Result:
         """Run one image: a path, a file's bytes, a Pillow image or an RGB array.
 
-        A hold is a result, not an error.
+        A hold is a result, not an error. A PDF of one page runs too. A file of several pages, or a
+        video, is `invalid_input`: use `run_batch`.
 
-        `prompt` is words, or a `ChatRequest` whose last message the image is put at the start of.
+        `prompt` is words, `Fields` to read, or a `ChatRequest` whose last turn the image starts.
         For live input, give `queued_at` from `engine.clock()`, and a stale image is not run.
         Without it, the call waits for loading and cooling, and its queue time starts after.
         """
         check_source(image)
-        return self.attend(image, prompt, queued_at)
+        return run_one(self, image, prompt, queued_at)
 
     def attend(
         self,
@@ -155,9 +157,12 @@ class Engine:
         return self._answer(lambda: request, queued_at, None)
 
     def run_batch(
-        self, images: Iterable[ImageSource], prompt: Question = None, *, every_s: float = 1
+        self, images: Iterable[BatchInput], prompt: Question = None, *, every_s: float = 1
     ) -> Iterator[Result]:
-        """A result for each image, as it comes. After a `stopped` one, the rest share its hold."""
+        """A result for each image, each page of a document, and a video's frame every `every_s`.
+
+        After a `stopped` result, the rest share its hold.
+        """
         return run_batch(self, images, prompt, every_s)
 
     def run_live(self, frames: Frames, prompt: Question = None) -> Iterator[Result]:
