@@ -66,7 +66,20 @@ def test_released_text_is_the_screeners_left_context():
 
 
 @pytest.mark.parametrize(
-    "half", [" it is 55.", " it is five, five.", " on March.", " with Will.", " to t dot fenn at."]
+    "half",
+    [
+        " it is 55.",
+        " it is five, five.",
+        " on March.",
+        " with Will.",
+        " to t dot fenn at.",
+        " to tfenn at...",
+        " to tfenn@",
+        " to tfenn at gmail.",
+        " to t.fenn.",
+        " Write to tfenn at example.",
+        " My email is tfenn.",
+    ],
 )
 def test_a_pause_releases_all_but_what_could_start_an_identifier(half):
     stream = Stream(context_words=48)
@@ -85,6 +98,10 @@ def test_a_pause_releases_all_but_what_could_start_an_identifier(half):
         ("It is 30.", " Four one, thanks.", "It is [REDACTED]. [REDACTED], thanks."),
         ("I gave 50 mg.", " 20 mg more.", "I gave 50 mg. 20 mg more."),
         ("So do I.", " Oh, I see.", "So do I. Oh, I see."),
+        ("Try tfenn at.", " Thanks.", "Try [REDACTED]. Thanks."),
+        ("Try tfenn dot.", " Thanks.", "Try [REDACTED]. Thanks."),
+        ("Try tfenn at. Example dot.", " Thanks.", "Try [REDACTED]. Thanks."),
+        ("Take it at night.", " Thanks.", "Take it at night. Thanks."),
     ],
 )
 def test_half_an_identifier_beside_a_gap_is_redacted(before, after, shown):

@@ -53,6 +53,8 @@ def streamed(redactor, text):
         "Born <1961-07-04>, seen <04.07.2023> and again on <12-Mar-24>.",
         "my name is <tobias fenn> and my number is <oh seven seven double oh nine hundred one two>",
         "write to <t dot fenn at example dot co dot uk> by the <fifth of june twenty twenty four>",
+        "Write to <tfenn at. Example dot com> or <bcole... at example.org> or <dray@. example.com>",
+        "Use <zorblat at gmail. Dot com> or <quux dot. Blort at example, dot org> today.",
         "the surname is <f e n n> and the code is <four four nine one>",
         "Call <\uff155\uff15\u2011\uff10\uff11\u200b\uff18\uff18> for <Zoe\u0308 M\u00fcller>.",
         "she lives at <twelve b orchard close> and the postcode is <l s six two q t>",

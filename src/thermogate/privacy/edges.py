@@ -22,7 +22,24 @@ _UNIT = re.compile(
     r"|(minute|hour|day|week|month)s?)\b)",
     re.IGNORECASE,
 )
-_PARTIAL_EMAIL_OR_URL = re.compile(r"\b(\w+(?:(?: dot |\.)\w+)+ at(?: \w+)?|\w+(?: dot \w+)+)\W*$")
+_SPOKEN_MARK = r"(?: (?:dot|underscore|hyphen)\b)"
+_NEXT_PART = rf"(?:(?:{_SPOKEN_MARK} |[.+-])\w+)"
+_NAME = rf"(?:\w+{_NEXT_PART}*)"
+_AT = r"(?:[,.]* at\b| ?@)(?:[,.]* ?\b)?"
+_MAIL_HOST = r"(?:gmail|yahoo|hotmail|outlook|icloud|proton(?:mail)?|aol)"
+# The ways that an email address or URL, written or spoken, can be cut short at the end of a text.
+_PARTIAL_ADDRESSES = [
+    re.compile(rf"\b{cue}({address})\W*$", re.IGNORECASE)
+    for cue, address in (
+        ("", rf"{_NAME}(?:{_AT}{_NAME})?{_SPOKEN_MARK}(?: \w+)?"),  # "t dot", "t at example dot"
+        ("", rf"{_NAME}{_AT}{_MAIL_HOST}?"),  # "tfenn at", "tfenn at gmail"
+        ("", rf"\w+{_NEXT_PART}+{_AT}{_NAME}"),  # "t dot fenn at example"
+        (r"(?:e-?mail|address|write to)\b.*?\b", rf"{_NAME}{_AT}{_NAME}"),  # "email t at example"
+        (r"e-?mail(?: address)?(?: is|:) ", _NAME),  # "my email is tfenn"
+        ("", r"[a-z]\w*(?:\.[a-z]\w+)+"),  # "t.fenn"
+    )
+]
+_LONGEST_ADDRESS_CHARS = 100
 _COMMON_WORDS = {"i", "a", "oh", "may"}
 
 
@@ -41,8 +58,9 @@ def releasable_until(text: str, context_words: int) -> int:
 
 def partial_identifier_before(text: str, cut: int) -> list[TextRange]:
     """The range just before `cut` that could be the start of an identifier, if there is one."""
-    if address := _PARTIAL_EMAIL_OR_URL.search(text, max(0, cut - 100), cut):
-        return [address.span(1)]
+    for pattern in _PARTIAL_ADDRESSES:
+        if address := pattern.search(text, max(0, cut - _LONGEST_ADDRESS_CHARS), cut):
+            return [address.span(1)]
     words = []
     for word in reversed(list(_WORD.finditer(text, 0, cut))):
         is_mid_sentence = text[max(0, word.start() - 4) : word.start()].rstrip()[-1:] not in ".?!"

@@ -8,22 +8,25 @@ from thermogate_phi.words import Case, Finding, Text
 
 _ONE = f"(?:{'|'.join(sorted(ONES))})"
 _LABEL = r"[a-z0-9][\w-]{0,62}"
-_DOT = r"(?:\.| dot )"
+# Where a speaker pauses, a transcript has a comma, a full stop or an ellipsis.
+_PAUSE = r"[,.]{0,3}"
+_DOT = rf"(?:\.|{_PAUSE} dot{_PAUSE} )"
 # Only these top-level domains count after a full stop and a space. The rest can start a sentence.
 _SURE_ENDING = r"(?:com|org|edu|gov|co\.uk|nhs\.(?:uk|net))\b"
 _ENDING = (
     r"(?:com|org|net|edu|gov|io|co|uk|us|ca|au|de|fr|ie|nz|info|biz|health|me|nhs|ac|app|dev)"
     r"\b(?!-)"
 )
-_MAILBOX = rf"(?:(?:{_LABEL}(?:[.+]| (?:dot|underscore|dash|hyphen|plus) )){{0,5}}{_LABEL})"
+_MAILBOX = rf"(?:(?:{_LABEL}(?:{_DOT}|\+| (?:underscore|dash|hyphen|plus) )){{0,5}}{_LABEL})"
 _SPOKEN_DIGITS = rf"(?: {_ONE}){{0,6}}"
+_SPOKEN_AT = rf"{_PAUSE}[ .-]at{_PAUSE}[ .-]"
 _OCTET = r"\d{1,3}"
 
 _PATTERNS = {
     "email": (
-        r"[\w.%+'-]{1,64}(?:@ ?| @| @ (?=[\w-]+\.[a-z]))[a-z][\w-]{0,62}"
+        r"[\w.%+'-]{1,64}(?:@\.? ?| @| @ (?=[\w-]+\.[a-z]))[a-z][\w-]{0,62}"
         rf"(?:\. (?={_SURE_ENDING})\w+|\.[\w-]{{1,63}}){{0,5}}",
-        rf"(?:\w{{1,20}}\. (?=\w+ at ))?{_MAILBOX}{_SPOKEN_DIGITS},?[ .-]at[ .-]"
+        rf"(?:\w{{1,20}}\. (?=\w+ at ))?{_MAILBOX}{_SPOKEN_DIGITS}{_SPOKEN_AT}"
         rf"(?:{_LABEL}[ .]){{0,2}}?{_LABEL}(?:{_DOT}{_ENDING}|\. {_SURE_ENDING}){{1,3}}",
     ),
     "web": (
