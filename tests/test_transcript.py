@@ -1,5 +1,6 @@
 """Tracks, gaps and silences between recognition and screening, with a scripted recogniser."""
 
+import asyncio
 import io
 import threading
 
@@ -144,6 +145,31 @@ def test_speech_that_was_not_recognised_is_a_gap_with_its_times(task, tmp_path):
         "[gap from 00:00:02.000 to 00:00:03.000: unrecognised_speech]",
         "It is a cough.",
     ]
+
+
+def test_a_service_keeps_the_recordings_own_gaps_and_holds_for_any_other(task):
+    recordings = [
+        sound((DOSE, 2), (MUMBLE, 1), (COUGH, 2)),
+        sound((MUMBLE, 1)),
+        sound((DOSE, 2), (0, 27), (CRASH, 1)),
+    ]
+
+    async def transcribe_all():
+        async with tg.Service(task) as service:
+            async for job in service.jobs_as_ready():
+                if job == "speech":
+                    break
+            for audio in recordings:
+                with service.reserve("speech") as place:
+                    yield await service.transcribe(place, recording(audio))
+
+    async def collect():
+        return [each async for each in transcribe_all()]
+
+    mumbled, only_a_gap, crashed = asyncio.run(collect())
+    assert shown(mumbled.passages) == ["Give 50 mg.", "unrecognised_speech", "It is a cough."]
+    assert only_a_gap.reason == "invalid_input"
+    assert crashed.reason == "provider_rejected"
 
 
 def test_tracks_are_heard_apart_and_come_out_once_in_order_of_time(task):

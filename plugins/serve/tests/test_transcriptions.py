@@ -78,14 +78,29 @@ def test_no_field_of_verbose_json_has_unscreened_text(server):
         ({"response_format": "diarized_json"}, "response_format"),
         ({"timestamp_granularities": ["word"]}, "verbose_json"),
         ({"file": ("a.wav", SECRET.encode())}, "audio"),
-        ({"file": ("a.wav", recording(65)[1][:1_500_000])}, "corrupt"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_transcription_is_whole_or_refused(server, parameters, cause):
+def test_what_cannot_be_transcribed_is_refused(server, parameters, cause):
     with pytest.raises(openai.BadRequestError, match=cause) as refusal:
         transcribe(server, **parameters)
     assert SECRET not in refusal.value.message
+
+
+def test_a_damaged_recording_gives_its_text_with_the_gap_marked(server):
+    cut = "a.wav", recording(65)[1][:1_500_000]
+    raw = transcribe(
+        server, file=cut, response_format="verbose_json", timestamp_granularities=["word"]
+    )
+    heard = TranscriptionVerbose.model_validate_json(raw.content)
+    assert heard.text == f"{SHOWN} {SHOWN} [gap: invalid_input]"
+    assert " ".join(segment.text for segment in heard.segments) == heard.text
+    [gap] = heard.thermogate["gaps"]
+    assert gap["start"] == pytest.approx(46.9, abs=0.1)
+    assert "corrupt" in gap["detail"]
+    assert raw.headers["x-thermogate-gaps"] == "1"
+    assert "[gap from 00:00:46" in transcribe(server, file=cut, response_format="srt").text
+    assert transcribe(server).headers["x-thermogate-gaps"] == "0"
 
 
 def test_without_screening_it_needs_no_screener_and_takes_any_language(bench):

@@ -1,18 +1,11 @@
-"""What a transcript is made of."""
-
-from typing import TYPE_CHECKING
+"""A transcript, and the passages that it consists of."""
 
 from thermogate.contracts.calls import Private
 from thermogate.contracts.reasons import GateReason
-from thermogate.contracts.speech import (
-    UNRECOGNISED_SPEECH,
-    UNSUPPORTED_LANGUAGE,
-    Word,
-)
+from thermogate.contracts.speech import UNRECOGNISED_SPEECH, UNSUPPORTED_LANGUAGE, Word
 from thermogate.engine.result import INVALID_INPUT, Result
 
-if TYPE_CHECKING:
-    pass
+_RECORDING_FAULTS = (INVALID_INPUT, UNSUPPORTED_LANGUAGE, UNRECOGNISED_SPEECH)
 
 
 class Passage(Private, frozen=True, kw_only=True):
@@ -30,15 +23,19 @@ class Passage(Private, frozen=True, kw_only=True):
     stopped: bool = False
     language: str | None = None
     words: tuple[Word, ...] = ()
-    """If the model times them. All that screening removed at one place is one word."""
+    """Empty unless the model gives word times. Words that were redacted together become one."""
     avg_logprob: float | None = None
     no_speech_prob: float | None = None
 
-    def as_hold(self) -> Result:
-        """A gap, as the result of the whole recording."""
-        is_hold = self.reason not in (INVALID_INPUT, UNSUPPORTED_LANGUAGE, UNRECOGNISED_SPEECH)
+    @property
+    def is_hold(self) -> bool:
+        """Whether this is a gap that the gate caused, and not the recording."""
+        return self.text is None and self.reason not in _RECORDING_FAULTS
+
+    def as_result(self) -> Result:
+        """This gap as a hold or refusal of the whole recording."""
         return Result(
-            reason=GateReason(self.reason) if is_hold else INVALID_INPUT,
+            reason=GateReason(self.reason) if self.is_hold else INVALID_INPUT,
             mode=self.mode,
             detail=self.detail,
             stopped=self.stopped,
@@ -49,12 +46,12 @@ class Passage(Private, frozen=True, kw_only=True):
 
 
 class Transcript(Private, frozen=True):
-    """A whole recording's passages, with no gap."""
+    """A whole recording's passages. Its only gaps are those that the recording itself causes."""
 
     passages: list[Passage]
     duration_ms: int
     language: str
-    """The one that most of it is in."""
+    """The language that is spoken for longest."""
     screened: bool
 
 

@@ -1,4 +1,4 @@
-"""The engine behind a bounded queue, for a server whose clients don't take turns.
+"""The engine behind a bounded queue, for a server with concurrent clients.
 
 Requests run on the engine's thread. Qualification runs on a second one, and its worker is paused
 whenever a request's is working, so a job that is ready never waits for one that isn't.
@@ -24,6 +24,7 @@ from thermogate.engine.engine import Engine, EngineOptions
 from thermogate.engine.holds import PLAIN_CAUSES
 from thermogate.engine.passage import Passage, Transcript
 from thermogate.engine.queue import Place
+from thermogate.engine.recovery import retry_delay_s
 from thermogate.engine.result import INVALID_INPUT, Result
 from thermogate.engine.transcriber import Transcription
 from thermogate.jobs import CHAT, SCREEN, SPEECH, Job
@@ -32,20 +33,21 @@ from thermogate.task import Task, TaskSource
 _T = TypeVar("_T")
 _JOBS = {job.name: job for job in (CHAT, SPEECH, SCREEN)}
 _MAX_AUDIO_MS = 3_600_000
-_MAX_DELAY_FACTOR = 8
-_COOLING_S = 5
+_DEFAULT_RETRY_AFTER_S = 5
 
 
 class JobHealth(Struct, frozen=True):
+    """The current state of one job."""
+
     hold: Result | None
-    """What new work would meet; `None` if it would be admitted."""
+    """The hold that a new request would get; `None` if it would be admitted."""
     modes: tuple[str, ...]
-    """Those that have qualified, best first."""
+    """The names of the qualified modes, best first."""
     mode_floor: int
 
 
 class Health(Struct, frozen=True):
-    """A service's state now. It holds no content."""
+    """The current state of a service. It contains no user content."""
 
     jobs: dict[str, JobHealth]
     reading: PlatformObservation | None
@@ -53,10 +55,10 @@ class Health(Struct, frozen=True):
 
 
 class Service:
-    """Use with `async with`, from one event loop. Requests are served in order of arrival.
+    """Serves requests in order of arrival. Use it with `async with`, from one event loop.
 
-    It opens at once, and each job comes into service as it qualifies. Unlike a batch, a request
-    never waits out a hold: it is told at once, and can go elsewhere.
+    It opens at once, and each job starts answering when it has qualified. Unlike a batch, a request
+    doesn't wait for an unfit device: it gets its hold at once, so the client can try another.
     """
 
     def __init__(self, task: TaskSource = None, **options: Unpack[EngineOptions]) -> None:
@@ -87,11 +89,17 @@ class Service:
         return mode.name if ladder and (mode := ladder.floor_mode) else None
 
     def reserve(self, job: str) -> Place | Result:
-        """Call this as a request arrives, and enter the place. Its queue time starts now."""
-        engine, wanted = self._engine, _JOBS[job]
+        """Reserve a place in the queue, or return a hold. Call it as soon as a request arrives.
+
+        Use the place in a `with` block. The request's queue time starts now.
+        """
+        engine = self._engine
+        wanted = _JOBS[job]
         if wanted not in engine.jobs:
-            return Result(reason=INVALID_INPUT, detail=f"this needs {wanted.noun}, and has none")
-        for each in self._jobs_behind(wanted):
+            return Result(
+                reason=INVALID_INPUT, detail=f"it needs {wanted.noun}, and this server has none"
+            )
+        for each in self._required_jobs(wanted):
             if hold := self._find_unqualified(each):
                 return engine.account(hold)
         if len(self._queue) > engine.task.budget.max_waiting_frames:
@@ -99,20 +107,28 @@ class Service:
         return Place(engine, wanted, self._queue)
 
     def check(self, request: ChatRequest) -> Result | None:
-        """The refusal that a request would meet, as far as can be told at once."""
+        """The refusal of a request that is invalid on its face, or `None`. It uses no model."""
         return self._engine.check(request)
 
     async def chat(self, place: Place, request: ChatRequest) -> Result:
-        """As `Engine.chat`. Cancelled before its turn, it is never run."""
+        """Like `Engine.chat`. If it is cancelled before its turn, the request never runs."""
         engine = self._engine
-        return self.check(request) or await self._in_turn(
+        # The engine checks it too. Checking early only spares an invalid request the queue.
+        if len(self._queue) > 1 and (refusal := self.check(request)):
+            return refusal
+        return await self._in_turn(
             CHAT, place, lambda: engine.chat(request, queued_at=place.queued_at)
         )
 
     async def transcribe(
         self, place: Place, audio: bytes, *, language: str | None = None, prompt: str = ""
     ) -> Transcript | Result:
-        """A whole transcript, or the first gap in it. Others run between its windows."""
+        """Transcribe a recording. Other requests run between its windows.
+
+        A gap that the recording causes, such as unintelligible speech, stays in the transcript,
+        because a retry would give the same gap. Any other gap ends the work and is returned as a
+        hold, as is a transcript that has only gaps.
+        """
         try:
             transcription = Transcription(self._engine, language, prompt)
         except RequestRefusedError as error:
@@ -122,25 +138,27 @@ class Service:
         more = await self._in_turn(SPEECH, place, lambda: next(windows, None))
         while more is not None:
             if not isinstance(more, Result):
-                if gap := next((each for each in more if each.text is None), None):
-                    return gap.as_hold()
+                if hold := next((each for each in more if each.is_hold or each.stopped), None):
+                    return hold.as_result()
                 passages += more
             elif more.code is HoldCode.QUALIFYING and passages:
-                await asyncio.sleep(POLL_S)  # Don't throw away what has been heard so far.
+                await asyncio.sleep(POLL_S)  # Don't throw away what has been transcribed.
             else:
                 return more
             more = await self._in_turn(SPEECH, None, lambda: next(windows, None))
+        if passages and all(each.text is None for each in passages):
+            return passages[0].as_result()
         return transcription.as_transcript(passages)
 
     async def health(self) -> Health:
-        """Takes a fresh reading, even while a call is in flight."""
+        """The state of each job, from a fresh reading. It doesn't wait for a call in flight."""
         health = await asyncio.to_thread(self._read_health)
         if any(job.hold and job.modes for job in health.jobs.values()):
             self._needs_maintenance.set()
         return health
 
     async def jobs_as_ready(self) -> AsyncIterator[str]:
-        """The name of each job that answers requests, when it is ready for the first time."""
+        """Yield `chat` and `speech`, each when it is ready for the first time."""
         waiting = [job.name for job in self._engine.jobs if job is not SCREEN]
         while waiting:
             await self._maintained.wait()
@@ -152,22 +170,22 @@ class Service:
 
     def retry_after_s(self, job: str, hold: Result) -> float:
         """How long a client should wait before it tries again."""
-        ladders = [self._engine.ladders.get(each) for each in self._jobs_behind(_JOBS[job])]
+        ladders = [self._engine.ladders.get(each) for each in self._required_jobs(_JOBS[job])]
         if hold.code is HoldCode.LADDER_SPENT:
             waits = [each.recovery.seconds_to_next(self.clock()) for each in ladders if each]
-            return max(filter(None, waits), default=_COOLING_S)
+            return max(filter(None, waits), default=_DEFAULT_RETRY_AFTER_S)
         is_queue = hold.code is HoldCode.QUEUE_FULL or hold.reason is GateReason.QUEUE_EXPIRED
         if is_queue and ladders[0]:
             return ladders[0].modes[0].record.typical_ms / 1000
-        return _COOLING_S
+        return _DEFAULT_RETRY_AFTER_S
 
     async def requalify(self) -> Result | None:
-        """As `Engine.requalify`. What is queued is served first, and new work is held."""
+        """Like `Engine.requalify`. Queued requests are served first, and new ones are held."""
         if self._requalifying:
             return None
         self._requalifying = True
         try:
-            return await self._alone(self._engine.requalify)
+            return await self._run_exclusively(self._engine.requalify)
         except ThermogateError as error:
             return Result(reason=GateReason.PROVIDER, detail=str(error))
         finally:
@@ -196,8 +214,8 @@ class Service:
     def _engine(self) -> Engine:
         return self._thread.engine
 
-    def _jobs_behind(self, job: Job) -> list[Job]:
-        """Those that must all be ready for this one to answer."""
+    def _required_jobs(self, job: Job) -> list[Job]:
+        """The jobs that must all be ready for this one to answer."""
         is_screened = {SPEECH: self.task.screen_transcripts, CHAT: self.task.screen}.get(job)
         return [job, SCREEN] if is_screened else [job]
 
@@ -207,17 +225,19 @@ class Service:
         if self._requalifying or job not in self._failures:
             code = HoldCode.QUALIFYING
             return Result(reason=code.reason, code=code, detail=PLAIN_CAUSES[code])
-        code, why = HoldCode.NOT_QUALIFIED, str(self._failures[job])
+        code = HoldCode.NOT_QUALIFIED
+        why = str(self._failures[job])
         return Result(reason=code.reason, code=code, detail=why, stopped=not self._engine.recovers)
 
     def _find_hold(self, job: Job, reading: PlatformObservation | None) -> Result | None:
-        holds = [self._engine.ladders[each].find_hold(reading) for each in self._jobs_behind(job)]
+        holds = [self._engine.ladders[each].find_hold(reading) for each in self._required_jobs(job)]
         return min(filter(None, holds), key=lambda h: h.code is HoldCode.LOADING, default=None)
 
     def _read_health(self) -> Health:
-        reading, jobs = self._engine.device.read(), {}
+        reading = self._engine.device.read()
+        jobs = {}
         for job in self._engine.jobs:
-            unqualified = filter(None, map(self._find_unqualified, self._jobs_behind(job)))
+            unqualified = filter(None, map(self._find_unqualified, self._required_jobs(job)))
             hold = next(unqualified, None) or self._find_hold(job, reading)
             ladder = self._engine.ladders.get(job)
             floor = ladder.gate.mode_floor if ladder else 0
@@ -233,7 +253,8 @@ class Service:
                 return self._engine.account(hold)
             return work()
 
-        # The thread's queue keeps even cancelled work until its turn, so it gets no content.
+        # The executor keeps a cancelled item until its turn. Pass the work through a list that
+        # can be emptied, so that a cancelled request's content is freed at once.
         pending = [unless_held]
         future = self._thread.submit(lambda: pending.pop()())
         outcome = asyncio.wrap_future(future)
@@ -256,13 +277,14 @@ class Service:
             if was_held or any(each.is_recovering or not each.is_loaded for each in ladders):
                 self._needs_maintenance.set()
 
-    async def _alone(self, work: Callable[[], _T]) -> _T:
-        """Do the work with both threads held, so that nothing else runs or qualifies."""
+    async def _run_exclusively(self, work: Callable[[], _T]) -> _T:
+        """Run the work while occupying both threads, so that nothing else runs or qualifies."""
         return await self._thread.call(lambda: self._background.submit(work).result())
 
     async def _bring_into_service(self, job: Job) -> None:
-        """Qualify a job's modes. With recovery on, keep trying, ever more seldom."""
-        engine, delay_factor = self._engine, 1
+        """Qualify a job's modes. With recovery on, retry with backoff until one qualifies."""
+        engine = self._engine
+        failures = 0
         while job not in engine.ladders:
             try:
                 await self._qualify(job)
@@ -271,8 +293,9 @@ class Service:
                 self._observer(Event(f"Not serving {job.name} yet: {error}.", kind="left_out"))
                 if not engine.recovers:
                     return
-                await asyncio.sleep(max(delay_factor * engine.task.patience.recover_after_s, 1))
-                delay_factor = min(2 * delay_factor, _MAX_DELAY_FACTOR)
+                delay_s = retry_delay_s(engine.task.patience.recover_after_s, failures)
+                await asyncio.sleep(max(delay_s, 1))
+                failures += 1
         self._needs_maintenance.set()
 
     async def _qualify(self, job: Job) -> None:
@@ -289,8 +312,8 @@ class Service:
         except HeldError as hold:
             if hold.code is not HoldCode.MEMORY or job in self._failures or not engine.ladders:
                 raise
-            # Another job's mode may have the memory, and can step down once this one has qualified.
-            await self._alone(lambda: qualify(making_room=True))
+            # Another job's model may be using the memory. Unload it: it can step down afterwards.
+            await self._run_exclusively(lambda: qualify(making_room=True))
 
     async def _maintain(self) -> None:
         """Load and recover in the background.

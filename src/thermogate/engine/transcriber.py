@@ -152,7 +152,8 @@ class Transcription:
         """Collect passages into a transcript, whose language is the one spoken for longest."""
         spoken_ms: Counter[str] = Counter({self._request.language: 0})
         for each in passages:
-            spoken_ms[each.language or self._request.language] += (each.end_ms or 0) - each.start_ms
+            if each.language and each.end_ms:  # A gap has no language.
+                spoken_ms[each.language] += each.end_ms - each.start_ms
         return Transcript(passages, self.duration_ms, spoken_ms.most_common(1)[0][0], self.screened)
 
     def _recognise(self, window: "Window") -> list[Passage]:

@@ -37,9 +37,9 @@ class _Endpoint(NamedTuple):
     media_type: str
     max_body_bytes: int
     limit_key: str
-    """The task's key that sets most of `max_body_bytes`."""
+    """The key of the task's `[limits]` to raise for a larger `max_body_bytes`."""
     handle: Callable[[Request, tg.Place, _Chunks], Awaitable[tuple[str, Response]]]
-    """Gives the reason to count the request under, and its response."""
+    """Returns the `reason` label for the metrics, and the response."""
 
 
 class _Api:
@@ -76,7 +76,7 @@ class _Api:
             if name not in holds:
                 raise ApiError("This server has no such job.", code="unknown_url", status=404)
             holds = {name: holds[name]}
-        # Anyone may ask, so this gives codes: a hold's detail names modes and files.
+        # This route needs no key, so give only codes: a hold's detail names modes and files.
         jobs = {
             name: (hold.code or hold.reason) if hold else "ready" for name, hold in holds.items()
         }
@@ -106,8 +106,8 @@ class _Api:
         asked = codec(body, self._service.task)
         del body
         self._check_model("chat", asked.model)
-        result = await _unless_gone(request, self._service.chat(place, asked.request))
-        # JSON that was cut has no text. Clients learn of it as of any answer that was cut.
+        result = await _cancel_on_disconnect(request, self._service.chat(place, asked.request))
+        # Truncated JSON is withheld, but reported like any truncated answer, not as an error.
         is_cut_json = result.reason == "invalid_output" and result.finish_reason == "length"
         if not result.ready and not is_cut_json:
             raise self._error("chat", result)
@@ -118,14 +118,13 @@ class _Api:
     ) -> tuple[str, Response]:
         asked = await Transcription.parse(request.headers, chunks)
         self._check_model("speech", asked.model)
-        hearing = self._service.transcribe(
+        transcribing = self._service.transcribe(
             place, asked.audio, language=asked.language, prompt=asked.prompt
         )
-        transcript = await _unless_gone(request, hearing)
+        transcript = await _cancel_on_disconnect(request, transcribing)
         if isinstance(transcript, tg.Result):
             raise self._error("speech", transcript)
         response = asked.respond(transcript, self._service.mode_in_service("speech") or _MODEL)
-        response.headers["X-Thermogate-Screened"] = "true" if transcript.screened else "false"
         return tg.GateReason.READY, response
 
     async def _queued(self, request: Request, endpoint: _Endpoint) -> Response:
@@ -155,13 +154,14 @@ class _Api:
             self._metrics.count(endpoint.name, reason, self._service.clock() - arrived_at)
 
     async def _read(self, request: Request, place: tg.Place, endpoint: _Endpoint) -> _Chunks:
-        stream, size = request.stream(), 0
+        stream = request.stream()
+        size = 0
         while True:
             reading = asyncio.ensure_future(anext(stream, None))
             try:
                 while not reading.done():
                     await asyncio.wait([reading], timeout=place.seconds_left)
-                    # Ask again, as a long call ahead of it gives a place more time.
+                    # Check again, since a long call ahead of it extends a place's time.
                     if not reading.done() and place.seconds_left <= 0:
                         raise self._error(endpoint.job, place.expire())
             finally:
@@ -175,7 +175,7 @@ class _Api:
             yield chunk
 
     def _check_model(self, job: str, name: str | None) -> None:
-        """Any name will do, so that only the URL need change, unless it asks for another mode."""
+        """Accept any model name, except that of a mode other than the one in service."""
         in_service = self._service.mode_in_service(job)
         if in_service and name != in_service and name in self._service.modes(job):
             raise unsupported("model", f"the gate chooses the mode; ask for {_MODEL}")
@@ -193,9 +193,10 @@ def _check_size(size: int, endpoint: _Endpoint) -> None:
         raise ApiError(message, code="request_too_large", status=413)
 
 
-async def _unless_gone(request: Request, work: Coroutine[Any, Any, _T]) -> _T:
-    """Once the body is read, all that is left to receive is the news that the client has gone."""
-    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+async def _cancel_on_disconnect(request: Request, work: Coroutine[Any, Any, _T]) -> _T:
+    """Await `work`, unless the client disconnects first. The body must already have been read."""
+    working = asyncio.ensure_future(work)
+    leaving = asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():

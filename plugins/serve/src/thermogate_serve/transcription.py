@@ -57,19 +57,35 @@ class Transcription(Struct, frozen=True):
             raise unsupported("response_format", f"give one of {', '.join(_FORMATS)}")
         if stream not in ("true", "false") or (stream == "true" and kind not in ("json", "text")):
             raise unsupported("stream", "give true or false, and true only with json or text")
-        language, with_words = _read_language(fields.get("language", "")), _wants_words(form, kind)
+        language = _read_language(fields.get("language", ""))
+        with_words = _wants_words(form, kind)
         audio = await file.read()
         await file.close()
-        model, prompt = fields.get("model"), fields.get("prompt", "")
+        model = fields.get("model")
+        prompt = fields.get("prompt", "")
         return cls(audio, model, language, prompt, kind, stream == "true", with_words)
 
-    def respond(self, transcript: tg.Transcript, idle_mode: str) -> Response:
-        """`idle_mode` is the one that listened, where nothing was said."""
+    def respond(self, transcript: tg.Transcript, default_mode: str) -> Response:
+        """`default_mode` is reported if the recording has no speech, and so no passage."""
         passages = transcript.passages
-        modes = list(dict.fromkeys(each.mode or "" for each in passages)) or [idle_mode]
-        text = " ".join(passage.text or "" for passage in passages)
-        synthetic = any(passage.synthetic for passage in passages)
-        facts = {"mode": modes[-1], "screened": transcript.screened, "synthetic": synthetic}
+        modes = list(dict.fromkeys(each.mode for each in passages if each.mode)) or [default_mode]
+        gaps = [_describe_gap(each) for each in passages if each.text is None]
+        facts = {
+            "mode": modes[-1],
+            "screened": transcript.screened,
+            "synthetic": any(passage.synthetic for passage in passages),
+            "gaps": gaps,
+        }
+        response = self._format(transcript, modes, facts)
+        response.headers["X-Thermogate-Screened"] = "true" if transcript.screened else "false"
+        response.headers["X-Thermogate-Gaps"] = str(len(gaps))
+        return response
+
+    def _format(
+        self, transcript: tg.Transcript, modes: list[str], facts: dict[str, Any]
+    ) -> Response:
+        passages = transcript.passages
+        text = " ".join(map(_text_of, passages))
         if self.stream:
             delta = {"type": "transcript.text.delta", "delta": text}
             done = {"type": "transcript.text.done", "text": text, "thermogate": facts}
@@ -90,7 +106,7 @@ class Transcription(Struct, frozen=True):
 
 
 def _read_language(given: str) -> str | None:
-    """A tag such as `pt-BR` counts as its language."""
+    """The language code, or `None` for the default. A tag such as `pt-BR` gives `pt`."""
     if given.lower() in ("", "auto"):
         return None
     if not (tag := _LANGUAGE_TAG.fullmatch(given.lower())):
@@ -105,6 +121,20 @@ def _wants_words(form: FormData, kind: str) -> bool:
     return "word" in given
 
 
+def _text_of(passage: tg.Passage) -> str:
+    """A gap is marked in the text itself, since most clients read nothing else."""
+    return f"[gap: {passage.reason}]" if passage.text is None else passage.text
+
+
+def _describe_gap(gap: tg.Passage) -> dict[str, Any]:
+    return {
+        "start": gap.start_ms / 1000,
+        "end": None if gap.end_ms is None else gap.end_ms / 1000,
+        "reason": gap.reason,
+        "detail": gap.detail,
+    }
+
+
 def _subtitles(passages: list[tg.Passage], *, is_srt: bool) -> str:
     cues = [
         tg.format_cue(passage, "srt" if is_srt else "vtt", number)
@@ -114,7 +144,7 @@ def _subtitles(passages: list[tg.Passage], *, is_srt: bool) -> str:
 
 
 def _describe(transcript: tg.Transcript) -> dict[str, Any]:
-    """What `verbose_json` adds."""
+    """The fields that `verbose_json` adds."""
     return {
         "task": "transcribe",
         "language": transcript.language,
@@ -124,23 +154,24 @@ def _describe(transcript: tg.Transcript) -> dict[str, Any]:
 
 
 def _segment(number: int, passage: tg.Passage) -> dict[str, Any]:
-    text = (passage.text or "").encode()
+    text = _text_of(passage)
     return {
         "id": number,
         "seek": passage.start_ms // 10,
         "start": passage.start_ms / 1000,
-        "end": (passage.end_ms or 0) / 1000,
-        "text": passage.text,
+        "end": (passage.end_ms or passage.start_ms) / 1000,
+        "text": text,
         "tokens": [],  # They would spell out what screening removed.
         "temperature": 0.0,
-        "avg_logprob": passage.avg_logprob,
-        "compression_ratio": len(text) / len(zlib.compress(text)),
-        "no_speech_prob": passage.no_speech_prob,
+        # A gap has no scores, but OpenAI's schema requires numbers.
+        "avg_logprob": passage.avg_logprob or 0.0,
+        "compression_ratio": len(text.encode()) / len(zlib.compress(text.encode())),
+        "no_speech_prob": passage.no_speech_prob or 0.0,
     }
 
 
 def _words(passages: list[tg.Passage]) -> list[dict[str, Any]]:
-    if not all(passage.words for passage in passages):
+    if not all(passage.words for passage in passages if passage.text):
         raise unsupported("timestamp_granularities", "the speech model doesn't time its words")
     return [
         {"word": word.text, "start": word.start_ms / 1000, "end": word.end_ms / 1000}
