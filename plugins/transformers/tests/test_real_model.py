@@ -8,9 +8,11 @@ from PIL import Image, ImageDraw
 
 import thermogate as tg
 from helpers import cli, lines, workers
+from thermogate.media.images import encode
 from thermogate.testing import ProviderConformance
 from thermogate_transformers import thermogate_providers
 from thermogate_transformers.smolvlm.defaults import REVISIONS
+from thermogate_transformers.smolvlm.shape import STANDARD_TEMPLATE
 
 pytestmark = pytest.mark.model
 
@@ -99,3 +101,54 @@ def test_tiles_encoded_in_turn_give_the_plain_scripts_answer(tmp_path):
 class TestConformance(ProviderConformance):
     plugin = "transformers"
     model = MODEL
+
+
+def write_tiny_llava(folder):
+    """A vision model with random weights, whose processor slices an image by its own rules."""
+    import transformers as hf
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16}
+    sizes |= {"num_hidden_layers": 2, "num_attention_heads": 1}
+    grids = [[512, 512], [1024, 1024]]
+    tokenizer = hf.AutoTokenizer.from_pretrained(cached_folder())
+    config = hf.LlavaNextConfig(
+        vision_config=hf.CLIPVisionConfig(image_size=512, patch_size=128, **sizes),
+        text_config=hf.LlamaConfig(vocab_size=len(tokenizer), **sizes),
+        image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
+        image_grid_pinpoints=grids,
+    )
+    hf.LlavaNextForConditionalGeneration(config).save_pretrained(folder)
+    hf.LlavaNextProcessor(
+        hf.LlavaNextImageProcessorPil(size=512, crop_size=512, image_grid_pinpoints=grids),
+        tokenizer,
+        patch_size=128,
+        num_additional_image_tokens=1,
+        vision_feature_select_strategy="default",
+        chat_template=STANDARD_TEMPLATE,
+    ).save_pretrained(folder)
+
+
+def test_any_other_vision_model_gets_the_whole_image_unless_detail_is_low(tmp_path):
+    write_tiny_llava(tmp_path)
+    [offer] = thermogate_providers(str(tmp_path), tg.Options({"threads": 1}))
+    provider = offer.load()
+    page = encode(circle("red", (1024, 1024)))
+    tokens = {}
+    for detail in ("low", "auto", "high"):
+        request = tg.ChatRequest([tg.Message("user", [tg.ChatImage(page, detail), "Read it."])], 2)
+        answer = provider.infer(request)
+        assert answer.tiles == offer.count_tiles(1024, 1024, detail)
+        tokens[detail] = answer.runtime.input_tokens
+    assert tokens["low"] < tokens["auto"] == tokens["high"]
+
+
+def test_a_text_model_answers_with_its_tokens_probabilities():
+    [offer] = thermogate_providers("HuggingFaceTB/SmolLM2-135M-Instruct", tg.Options())
+    if not offer.is_fetched():
+        offer.fetch()
+    question = tg.Message("user", "What is the capital of France?")
+    answer = offer.load().infer(tg.ChatRequest([question], 8, logprobs=True))
+    assert not offer.takes_images
+    assert "Paris" in answer.text
+    assert len(answer.logprobs) == answer.runtime.output_tokens
+    assert all(-3 < logprob < 0 for logprob in answer.logprobs)

@@ -1,4 +1,4 @@
-"""Which GGUF files make up a model, and what they tell before it is loaded."""
+"""Finds a model's GGUF files, and checks their headers before it is loaded."""
 
 import re
 from pathlib import Path
@@ -33,7 +33,7 @@ class GgufFiles:
 
     @classmethod
     def in_folder(cls, folder: Path, projector: Path | None, options: Options) -> "GgufFiles":
-        """The one model there, with the one projector there unless another is given."""
+        """The folder's only model, with its only projector unless another is given."""
         files = sorted(file for file in folder.glob("*.gguf") if not file.name.startswith("."))
         projectors = [file for file in files if _is_projector(_header("model", file, options))]
         models = {split_names(file.name)[0] for file in files if file not in projectors}

@@ -15,7 +15,7 @@ from thermogate import Sampling
 from thermogate_llamacpp.smolvlm.sampling import LEAST_TEMPERATURE, Scores
 
 BATCH_TOKENS = 64
-"""How much text is read at once. More is no faster on a CPU, and takes more memory."""
+"""The prompt's batch size. A larger one is no faster on a CPU, and takes more memory."""
 
 _CONTEXT_STEP = 256  # llama.cpp rounds a context up to a multiple of this.
 _LONGEST_TOKEN_BYTES = 2**14
@@ -24,7 +24,7 @@ _SILENCE = llama_cpp.llama_log_callback(lambda *_: None)
 
 
 class Model(llama_cpp.Llama):  # type: ignore[misc]
-    """`Llama` fills a whole context when it loads, and a model's own can take many gigabytes."""
+    """Allocates its context per request: a model's full context can take many gigabytes."""
 
     def __init__(self, file: Path, threads: int) -> None:
         with explaining_failure(file):
@@ -34,7 +34,7 @@ class Model(llama_cpp.Llama):  # type: ignore[misc]
                 n_batch=BATCH_TOKENS,
                 n_threads=threads,
                 n_threads_batch=threads,
-                # Mapped weights pass for cache, which the kernel may drop in the middle of a call.
+                # Mapped weights count as page cache, which the kernel may evict during a call.
                 use_mmap=False,
                 verbose=False,
             )
@@ -56,7 +56,7 @@ class Model(llama_cpp.Llama):  # type: ignore[misc]
         }
 
     def has_room(self, tokens: int, batch_tokens: int) -> bool:
-        """Whether the present context holds this many tokens, and reads this many at once."""
+        """Whether the current context is large enough, and has a large enough batch size."""
         return bool(tokens <= self._n_ctx and batch_tokens <= self.context_params.n_ubatch)
 
     def allocate_context(self, tokens: int, batch_tokens: int) -> None:
@@ -80,12 +80,12 @@ class Model(llama_cpp.Llama):  # type: ignore[misc]
         self.n_tokens = 0
 
     def rewind(self, position: int) -> None:
-        """Forget what was read from this position on."""
+        """Remove the tokens from this position on from the KV cache."""
         self._ctx.kv_cache_seq_rm(0, position, -1)
         self.n_tokens = position
 
-    def write(self, sampling: Sampling, cap: int) -> Iterator[int]:
-        """The tokens that follow what was read, without end. Only `sampling` shapes them."""
+    def sample_tokens(self, sampling: Sampling, cap: int) -> Iterator[int]:
+        """Generate tokens until the caller stops. Samplers that `sampling` doesn't set are off."""
         # llama.cpp's default seed is the highest, and stands for a random one.
         random_seed = llama_cpp.LLAMA_DEFAULT_SEED
         self.set_seed(random_seed if sampling.seed is None else sampling.seed % random_seed)
@@ -103,15 +103,15 @@ class Model(llama_cpp.Llama):  # type: ignore[misc]
         return tokens
 
     def last_scores(self) -> Scores:
-        """The next token's logits. They are overwritten when anything more is read."""
+        """The next token's logits. The next evaluation overwrites them."""
         return np.ctypeslib.as_array(self._ctx.get_logits_ith(-1), (self.n_vocab(),))
 
     def encode(self, text: str) -> list[int]:
-        """Text that spells a control token becomes that token."""
+        """Tokenize. Text that spells a control token becomes that token."""
         return list(self.tokenize(text.encode(), add_bos=False, special=True))
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """Without control tokens. `Llama.detokenize` would lose any token of over 32 bytes."""
+        """The text, without control tokens. `Llama.detokenize` would lose tokens over 32 bytes."""
         return b"".join(_piece(self.vocab, token) for token in tokens).decode(errors="replace")
 
     def spelling(self, token: int) -> str:
@@ -135,9 +135,9 @@ def _piece(vocab: Any, token: int) -> bytes:
 
 @contextlib.contextmanager
 def explaining_failure(file: Path) -> Iterator[None]:
-    """Give a failure to load the cause that llama.cpp logged.
+    """If loading fails, raise an error with the cause that llama.cpp logged.
 
-    Its log is discarded afterwards, as it may then quote a prompt.
+    After loading, its log is discarded, because it may quote a prompt.
     """
     errors: list[str] = []
 

@@ -18,6 +18,7 @@ from thermogate.adapters import (
 from thermogate_llamacpp.files import GgufFiles, model_name, split_names
 from thermogate_llamacpp.smolvlm.defaults import REVISIONS
 from thermogate_llamacpp.smolvlm.tiles import Tiling
+from thermogate_llamacpp.smolvlm.untiled import count_nominal_tiles, scaled_size
 
 _PLUGIN = "llamacpp"
 
@@ -87,19 +88,20 @@ class LlamaOffer(RuntimeOffer):
     def geometry(self, width: int, height: int) -> tg.PreprocessingPlan:
         if self._tiling:
             return self._tiling.geometry(width, height)
-        return super().geometry(width, height)
+        return super().geometry(*scaled_size(width, height, "auto", self._settings.split))
 
     def count_tiles(self, width: int, height: int, detail: tg.Detail) -> int:
         if self._tiling:
             return self._tiling.grid(width, height, detail).tile_count
-        is_low = detail == "auto" and self._settings.split is False
-        return super().count_tiles(width, height, "low" if is_low else detail)
+        return count_nominal_tiles(scaled_size(width, height, detail, self._settings.split))
 
     def weight_bytes(self) -> int:
         return sum(file.stat().st_size for file in self._files.all)
 
     def load(self) -> tg.Provider:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # OpenMP's threads spin while they wait. On busy cores, that slows a call tenfold.
+        os.environ.setdefault("GOMP_SPINCOUNT", "300")
         from thermogate_llamacpp.provider import LlamaProvider
 
         return LlamaProvider(

@@ -14,15 +14,14 @@ import numpy as np
 from llama_cpp import mtmd_cpp as mtmd
 from PIL import Image
 
-from thermogate import ChatImage, PreprocessingPlan, RequestRefusedError
+from thermogate import ChatImage, RequestRefusedError
 from thermogate_llamacpp.model import BATCH_TOKENS, Model, explaining_failure
 from thermogate_llamacpp.smolvlm.tiles import Tiling
-
-_NOMINAL_TILE = 512
+from thermogate_llamacpp.smolvlm.untiled import count_nominal_tiles, scaled_size
 
 
 class Slice(NamedTuple):
-    """Names an image, or a piece of one, that is encoded at once. Equal names, equal embeddings."""
+    """Identifies an image, or a piece of one, that is encoded in one step. It is a cache key."""
 
     image_digest: str
     layout: tuple[int, int]
@@ -75,24 +74,25 @@ class Projector:
         return items
 
     def count_tiles(self, image: ChatImage) -> int:
-        """By its area, as a plan counts them. llama.cpp knows only tokens."""
-        return PreprocessingPlan(*self._size(image), _NOMINAL_TILE).tile_count
+        """Count tiles from the image's size, as a plan does. llama.cpp reports only tokens."""
+        return count_nominal_tiles(self._size(image))
 
     def encode(self, image: ChatImage) -> list[Embeddings]:
-        """One for each of its slices."""
+        """The embeddings of each of the image's slices."""
         picture = Image.open(io.BytesIO(image.pixels.data)).convert("RGB")
         picture = picture.resize(self._size(image), Image.Resampling.LANCZOS)
         with self._chunks(picture.size, picture.tobytes()) as chunks:
             return [self._encode_chunk(chunk) for chunk in chunks if _is_image(chunk)]
 
     def batch_tokens(self, piece: Slice) -> int:
-        """How many tokens must be read at once. In some models, a slice's all see each other."""
+        """The batch size for a slice. With non-causal attention, it must fit in one batch."""
         is_whole = mtmd.mtmd_decode_use_non_causal(self._context, None)
         return max(piece.token_count, BATCH_TOKENS) if is_whole else BATCH_TOKENS
 
     def read(self, embeddings: Embeddings) -> None:
-        """Have the model read a slice."""
-        model, end = self._model, llama_cpp.llama_pos()
+        """Evaluate a slice's embeddings in the language model."""
+        model = self._model
+        end = llama_cpp.llama_pos()
         status = mtmd.mtmd_helper_decode_image_chunk(
             self._context,
             model.ctx,
@@ -109,9 +109,7 @@ class Projector:
         model.n_tokens = end.value
 
     def _size(self, image: ChatImage) -> tuple[int, int]:
-        is_low = image.detail == "low" or (image.detail == "auto" and self._split is False)
-        scale = min(1, _NOMINAL_TILE / max(image.width, image.height)) if is_low else 1
-        return max(1, round(image.width * scale)), max(1, round(image.height * scale))
+        return scaled_size(image.width, image.height, image.detail, self._split)
 
     @contextlib.contextmanager
     def _chunks(self, size: tuple[int, int], pixels: bytes | None) -> Iterator[list[Any]]:

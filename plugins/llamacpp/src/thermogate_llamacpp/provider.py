@@ -66,7 +66,8 @@ class LlamaProvider:
         self._schemas.drop_cache()
 
     def _answer(self, request: ChatRequest, endings: Collection[int]) -> Answer:
-        model, guide = self._model, self._guide(request)
+        model = self._model
+        guide = self._guide(request)
         answer = Answer(request, self._reader.measure(request), model.decode, endings, guide)
         self._reader.read(request)
         if guide:
@@ -75,13 +76,13 @@ class LlamaProvider:
                 model.eval(tokens)
                 tokens = answer.extend(model.last_scores())
         else:
-            written = model.write(request.sampling, answer.cap)
+            sampled = model.sample_tokens(request.sampling, answer.cap)
             while not answer.is_finished:
-                answer.add([next(written)], model.last_scores())
+                answer.add([next(sampled)], model.last_scores())
         return answer
 
     def _guide(self, request: ChatRequest) -> JsonGuide | None:
-        """Not llama-cpp-python's grammars, which drop parts of a schema, such as `minimum`."""
+        """Use llguidance: llama-cpp-python's grammars ignore parts of a schema, like `minimum`."""
         return None if request.schema is None else self._schemas.guide(request.schema)
 
 

@@ -1,4 +1,4 @@
-"""Having the model read a prompt, and reusing what it read of the last one."""
+"""Evaluates a prompt (prefill), reusing the previous prompt's KV cache and image embeddings."""
 
 from collections.abc import Iterator
 from itertools import takewhile
@@ -10,7 +10,7 @@ from thermogate_llamacpp.smolvlm.prompt import TEMPLATE_REFUSAL
 from thermogate_llamacpp.template import ChatTemplate
 
 _Batch = tuple[int, ...] | Slice
-"""What is read in one step: some text tokens, or a slice of an image."""
+"""What is evaluated in one step: some text tokens, or a slice of an image."""
 
 
 class Reader:
@@ -36,7 +36,7 @@ class Reader:
         )
 
     def read(self, request: ChatRequest) -> None:
-        """Leaves the model ready to write, with room for an answer that reaches its cap."""
+        """Evaluate the prompt, in a context that has room for the longest answer allowed."""
         batches = self._batches(request)
         del self._read[self._count_reusable(batches, request.max_output_tokens) :]
         if self._read:
@@ -68,8 +68,10 @@ class Reader:
         return self._projector
 
     def _batches(self, request: ChatRequest) -> list[_Batch]:
-        """Rounding depends on what is read together. So that reuse never changes an answer, no
-        cut between batches depends on what follows it.
+        """Split the prompt into batches.
+
+        Rounding depends on which tokens share a batch. No boundary depends on the tokens after it,
+        so a cached prefix gives exactly the same answer as a fresh one.
         """
         batches: list[_Batch] = []
         for item in self._tokens_and_slices(request):
@@ -92,15 +94,16 @@ class Reader:
                 yield item
 
     def _room_needed(self, batches: list[_Batch], cap: int) -> tuple[int, int]:
-        """How many tokens the context must hold, and how many it must read at once."""
+        """The context size and batch size that this request needs."""
         tokens = min(_count_tokens(batches) + cap, self._model.max_context)
         sizes = [self._vision.batch_tokens(each) for each in batches if isinstance(each, Slice)]
         return tokens, max(sizes, default=BATCH_TOKENS)
 
     def _count_reusable(self, batches: list[_Batch], cap: int) -> int:
-        """How many of the first batches need no reading. The last always does, for its scores.
+        """How many leading batches are cached. The last is always evaluated, to get its logits.
 
-        A context can't grow. To copy it into a larger one would take memory that no plan counts.
+        A context can't grow, and copying it into a larger one would take unplanned memory. So
+        nothing is reused if the request doesn't fit the current one.
         """
         if not (self._model.can_rewind and self._model.has_room(*self._room_needed(batches, cap))):
             return 0
@@ -119,7 +122,7 @@ class Reader:
         return all(each in self._embeddings for each in self._slices(image))
 
     def _encode(self, images: list[ChatImage]) -> None:
-        """Leaves the embeddings of these images, and of no others."""
+        """Encode those of these images that aren't cached, and drop all other embeddings."""
         wanted = {each for image in images for each in self._slices(image)}
         self._embeddings = {key: kept for key, kept in self._embeddings.items() if key in wanted}
         for image in images:

@@ -6,29 +6,21 @@ from typing import Any
 
 import torch
 import transformers
-from jinja2 import TemplateError
 from PIL import Image
 
-from thermogate import (
-    ChatImage,
-    ChatRequest,
-    ImageInput,
-    Message,
-    PreprocessingPlan,
-    RequestRefusedError,
-)
+from thermogate import ChatImage, ChatRequest, ImageInput, Message, RequestRefusedError
 from thermogate_transformers.smolvlm.messages import TOKEN_BREAK, ControlTokens, as_strings
 from thermogate_transformers.smolvlm.prompt import TEMPLATE_REFUSAL, template_messages
 from thermogate_transformers.smolvlm.tiles import Tiling
+from thermogate_transformers.smolvlm.untiled import count_nominal_tiles, scaled_size
 
-_NOMINAL_TILE = 512
 _GREY_STRIP = ImageInput(b"P6 64 16 255\n" + b"\x80" * 3072, "image/x-portable-pixmap", 64, 16)
 
 
 class TextInputs:
-    """For a text model."""
+    """Prepares the inputs of a text model."""
 
-    least_request = ChatRequest([Message("user", "Hello")], max_output_tokens=1)
+    smallest_request = ChatRequest([Message("user", "Hello")], max_output_tokens=1)
 
     def __init__(self, folder: Path) -> None:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -58,9 +50,9 @@ class TextInputs:
 
 
 class ImageInputs:
-    """For an image-text-to-text model."""
+    """Prepares the inputs of an image-text-to-text model."""
 
-    least_request = ChatRequest(
+    smallest_request = ChatRequest(
         [Message("user", [ChatImage(_GREY_STRIP, "low"), "Describe this."])], max_output_tokens=1
     )
 
@@ -71,6 +63,7 @@ class ImageInputs:
         self._processor = processor
         self._controls = _control_tokens(self.tokenizer)
         self._tiling = tiling
+        self._split = split
         self._image_options: dict[str, Any] = {"input_data_format": "channels_last"}
         if tiling:  # Each image comes at the size of its own grid, and so has its own detail.
             self._image_options |= {"do_image_splitting": True, "do_resize": False}
@@ -84,20 +77,20 @@ class ImageInputs:
     def count_tiles(self, request: ChatRequest) -> int:
         if self._tiling:
             return sum(self._tiling.grid_of(image).tile_count for image in request.images)
-        plans = (PreprocessingPlan(i.width, i.height, _NOMINAL_TILE) for i in request.images)
-        return sum(plan.tile_count for plan in plans)
+        return sum(count_nominal_tiles(self._size(image)) for image in request.images)
 
     def count_tokens(self, request: ChatRequest) -> int:
-        """It needs only the images' sizes."""
+        """Count the prompt's tokens from the images' sizes, without their pixels."""
         if not self._tiling:
-            blanks = [Image.new("RGB", (image.width, image.height)) for image in request.images]
+            blanks = [Image.new("RGB", self._size(image)) for image in request.images]
             return int(self._process(request, blanks)["input_ids"].shape[1])
         text = self.render(request)
         for image in request.images:
             marks = "".join(self._tiling.grid_of(image).marks)
             text = text.replace(self._processor.image_token, marks, 1)
         tile_tokens: int = self.count_tiles(request) * self._processor.image_seq_len
-        return tile_tokens + len(self.tokenizer(text)["input_ids"])
+        tokens = self.tokenizer(text, add_special_tokens=self._needs_bos(text))["input_ids"]
+        return tile_tokens + len(tokens)
 
     def render(self, request: ChatRequest) -> str:
         # A processor takes one string, so users' text that spells a control token gains a space.
@@ -106,15 +99,26 @@ class ImageInputs:
 
     def _process(self, request: ChatRequest, images: list[Image.Image]) -> Any:
         options = {"images": images, **self._image_options} if images else {}
-        return self._processor(text=self.render(request), return_tensors="pt", **options)
+        text = self.render(request)
+        return self._processor(
+            text=text, add_special_tokens=self._needs_bos(text), return_tensors="pt", **options
+        )
+
+    def _needs_bos(self, text: str) -> bool:
+        """Some templates write the first token themselves, and it must not be added again."""
+        bos = self.tokenizer.bos_token
+        return not (bos and text.startswith(bos))
 
     def _open(self, image: ChatImage) -> Image.Image:
         pixels = Image.open(io.BytesIO(image.pixels.data)).convert("RGB")
+        return pixels.resize(self._size(image), Image.Resampling.LANCZOS)
+
+    def _size(self, image: ChatImage) -> tuple[int, int]:
+        """The size at which the processor gets an image."""
         if not self._tiling:
-            return pixels
+            return scaled_size(image.width, image.height, image.detail, self._split)
         columns, rows = self._tiling.grid_of(image)
-        size = max(columns, 1) * self._tiling.tile, max(rows, 1) * self._tiling.tile
-        return pixels.resize(size, Image.Resampling.LANCZOS)
+        return max(columns, 1) * self._tiling.tile, max(rows, 1) * self._tiling.tile
 
 
 def _control_tokens(tokenizer: Any) -> ControlTokens:
@@ -129,5 +133,5 @@ def _apply_template(holder: Any, messages: list[dict[str, Any]]) -> str:
         options["enable_thinking"] = False  # Reasoning would be released as the answer.
     try:
         return str(holder.apply_chat_template(messages, **options))
-    except TemplateError:
+    except Exception:  # A template can raise anything, and its message may quote the request.
         raise RequestRefusedError(TEMPLATE_REFUSAL) from None

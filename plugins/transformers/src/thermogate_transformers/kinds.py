@@ -1,4 +1,4 @@
-"""Telling a chat model from any other kind, by its files alone."""
+"""Tells a chat model from any other kind, using only its configuration files."""
 
 import re
 from typing import Any
@@ -16,7 +16,7 @@ _OTHER_KINDS = {
 
 
 def why_not_a_chat_model(checkpoint: Checkpoint) -> str | None:
-    """Completes "this model is ...". `None` also where too few of its files are here to tell."""
+    """The end of "this model is ...". `None` for a chat model, or if too few files are here."""
     try:
         config = checkpoint.read("config.json")
         has_tokenizer = bool(checkpoint.read("tokenizer_config.json"))

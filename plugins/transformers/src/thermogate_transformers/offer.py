@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -27,6 +27,7 @@ from thermogate.adapters import (
 from thermogate_transformers.kinds import why_not_a_chat_model
 from thermogate_transformers.smolvlm.defaults import REVISIONS
 from thermogate_transformers.smolvlm.tiles import Tiling
+from thermogate_transformers.smolvlm.untiled import count_nominal_tiles, scaled_size
 
 CPUINFO = Path("/proc/cpuinfo")
 _NEEDED_FILES = (
@@ -40,10 +41,11 @@ class Settings(VisionSettings, frozen=True):
 
 
 class TransformersOffer(RuntimeOffer):
-    """It needs no converting, so it is used where it lies."""
+    """A checkpoint, used in place with no conversion."""
 
     packages = ("torch", "transformers", "thermogate-transformers")
     overhead_bytes = 400 * 2**20
+    takes = frozenset(ChatFeature)
     takes_text = True
 
     def __init__(self, model: str, rank: int, settings: Settings, options: Options) -> None:
@@ -56,13 +58,6 @@ class TransformersOffer(RuntimeOffer):
         self.name = self._source.name + ("+split" if settings.split else "")
         self.family = self.name
         self.rank = rank
-
-    @cached_property
-    def takes(self) -> Collection[ChatFeature]:  # type: ignore[override]
-        """How a processor tiles an image is known only for SmolVLM and Idefics3."""
-        if self._source.find() and self.takes_images and self._tiling is None:
-            return set(ChatFeature) - {ChatFeature.DETAIL}
-        return set(ChatFeature)
 
     @cached_property
     def takes_images(self) -> bool:  # type: ignore[override]
@@ -95,7 +90,7 @@ class TransformersOffer(RuntimeOffer):
             )
 
     def variants(self) -> list[Mapping[str, Any]]:
-        """Never bfloat16 where it is emulated."""
+        """Options for tuning to try. bfloat16 is never tried on a CPU that emulates it."""
         other = [{"dtype": "float32"}] if fastest_dtype() == "bfloat16" else []
         return [*other, *thread_variants()]
 
@@ -110,12 +105,12 @@ class TransformersOffer(RuntimeOffer):
     def geometry(self, width: int, height: int) -> PreprocessingPlan:
         if self._tiling:
             return self._tiling.geometry(width, height)
-        return super().geometry(width, height)
+        return super().geometry(*scaled_size(width, height, "auto", self._settings.split))
 
     def count_tiles(self, width: int, height: int, detail: str) -> int:
         if self._tiling:
             return self._tiling.grid(width, height, detail).tile_count
-        return self.geometry(width, height).tile_count
+        return count_nominal_tiles(scaled_size(width, height, detail, self._settings.split))
 
     def count_tokens(self, text: str) -> int:
         from tokenizers import Tokenizer
@@ -162,6 +157,6 @@ class TransformersOffer(RuntimeOffer):
 
 
 def fastest_dtype() -> str:
-    """bfloat16 halves the memory, but is several times slower where the processor emulates it."""
+    """bfloat16 halves the memory, but is several times slower where the CPU emulates it."""
     native = CPUINFO.exists() and re.search(rb"\b(avx512_|amx_)?bf16\b", CPUINFO.read_bytes())
     return "bfloat16" if native else "float32"

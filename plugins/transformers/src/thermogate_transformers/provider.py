@@ -27,7 +27,7 @@ from thermogate_transformers.speedups import decode_on_every_core, encode_tiles_
 
 
 class TransformersProvider:
-    """It keeps nothing of one request for the next."""
+    """A loaded transformers model. It has no prompt cache."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class TransformersProvider:
         return self._generate(endless, endings=[]).result(request, self.metadata)
 
     def warm_up(self) -> None:
-        self.rehearse(self._inputs.least_request)
+        self.rehearse(self._inputs.smallest_request)
 
     def drop_cache(self) -> None:
         if self._schemas:
@@ -107,7 +107,7 @@ class TransformersProvider:
 
 
 class _Steering:
-    """Has `generate` write an `Answer`, so that a request means the same on every runtime."""
+    """Makes `generate` follow an `Answer`'s choices, so that sampling is as on other runtimes."""
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
@@ -125,7 +125,7 @@ class _Steering:
 
 
 def _end_tokens(model: Any, tokenizer: Any) -> list[int]:
-    """A fine-tune may name the end of a turn in either place alone."""
+    """The tokens that end a turn. A fine-tune may list one in its config or its tokenizer only."""
     configured = model.generation_config.eos_token_id
     tokens = configured if isinstance(configured, list) else [configured]
     return [each for each in dict.fromkeys([*tokens, tokenizer.eos_token_id]) if each is not None]
@@ -134,22 +134,22 @@ def _end_tokens(model: Any, tokenizer: Any) -> list[int]:
 def _schema_compiler(
     inputs: ImageInputs | TextInputs, vocabulary_size: int, endings: list[int]
 ) -> SchemaCompiler | None:
-    """`None` for a tokenizer that llguidance can't read: the model still answers in words."""
+    """`None` if llguidance can't read the tokenizer. Requests with no schema still work."""
     try:
         vocabulary = llguidance.hf.from_tokenizer(
             inputs.tokenizer, vocabulary_size, endings, slices=[]
         )
     except ValueError:
         return None
-    prompt = inputs.render(inputs.least_request)
+    prompt = inputs.render(inputs.smallest_request)
     return SchemaCompiler(vocabulary, leading_space=prompt.endswith(":"))
 
 
 def _load_model(checkpoint: Checkpoint, dtype: Any) -> Any:
     """Read the weights one tensor at a time, into this process's own memory.
 
-    Left to itself, transformers maps the files. Converting them then peaks at both copies, and
-    unconverted ones pass for cache, which the kernel may drop in the middle of a call.
+    By default transformers memory-maps the files. Converting their dtype then needs memory for both
+    copies, and unconverted ones count as page cache, which the kernel may evict during a call.
     """
     folder = checkpoint.folder
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)

@@ -9,7 +9,7 @@ from thermogate import release_freed_memory
 
 
 def encode_tiles_in_turn(vision_model: Any) -> None:
-    """On a processor, a batch of tiles is no faster than one by one, and needs far more memory."""
+    """On a CPU, a batch of tiles is no faster than one by one, and needs far more memory."""
     forward = vision_model.forward
 
     def in_turn(pixel_values: Any, patch_attention_mask: Any, **options: Any) -> Any:
