@@ -23,6 +23,7 @@ _MEMORY_LEVELS: dict[int | None, MemoryPressure] = dict(zip((1, 2, 4), MemoryPre
 class AppleSensor(Sensor):
     name = "apple"
     measures_memory = True
+    has_integrated_gpu = True
 
     def __init__(self, host: Host) -> None:
         self._host = host
