@@ -1,4 +1,4 @@
-"""What first-party adapters share, and any other may use. It names no model and no runtime."""
+"""Helpers for provider plugins whose model is a set of files. They suit any model and runtime."""
 
 from thermogate.adapters.checkpoint import Checkpoint, Weights
 from thermogate.adapters.offers import RuntimeOffer, VisionSettings

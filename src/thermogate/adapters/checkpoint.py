@@ -1,4 +1,4 @@
-"""A chat model as Hugging Face keeps it: settings, a tokenizer, and safetensors weights."""
+"""A chat model in Hugging Face's format: settings, a tokenizer, and safetensors weights."""
 
 import json
 import math
@@ -28,7 +28,7 @@ class Checkpoint:
         return dict(json.loads(file.read_bytes())) if file.is_file() else {}
 
     def is_whole(self) -> bool:
-        """An interrupted download or copy leaves a folder with only some of its files."""
+        """Whether all the files are here. An interrupted download or copy leaves only some."""
         names = {file.name for file in self.folder.iterdir() if file.is_file()}
         try:
             has_vision = "vision_config" in self.read("config.json")
@@ -44,7 +44,7 @@ class Checkpoint:
 
     @cached_property
     def image_settings(self) -> dict[str, Any]:
-        """Newer checkpoints nest these in the processor's file; older ones give them their own."""
+        """The image processor's settings, from either file that may hold them. Empty for text."""
         nested = self.read("processor_config.json").get("image_processor")
         return dict(nested or self.read("preprocessor_config.json"))
 
@@ -78,29 +78,30 @@ class Weights:
     """A checkpoint's tensors, one at a time. The safetensors library needs torch for bfloat16."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self._places: dict[str, tuple[Path, int, dict[str, Any]]] = {}
+        self._tensors: dict[str, tuple[Path, int, dict[str, Any]]] = {}
         for file in checkpoint.weight_files:
             with open(file, "rb") as stream:
                 size = int.from_bytes(stream.read(8), "little")
                 header = json.loads(stream.read(min(size, _MAX_HEADER_BYTES)))
             header.pop("__metadata__", None)
-            room = file.stat().st_size - 8 - size
-            if any(each["data_offsets"][1] > room for each in header.values()):
+            data_bytes = file.stat().st_size - 8 - size
+            if any(each["data_offsets"][1] > data_bytes for each in header.values()):
                 raise ValueError("the weights are cut short")
-            self._places |= {name: (file, 8 + size, each) for name, each in header.items()}
+            self._tensors |= {name: (file, 8 + size, each) for name, each in header.items()}
 
     @property
     def parameter_count(self) -> int:
-        return sum(math.prod(each["shape"]) for *_, each in self._places.values())
+        return sum(math.prod(each["shape"]) for *_, each in self._tensors.values())
 
     def __contains__(self, name: str) -> bool:
-        return name in self._places
+        return name in self._tensors
 
     def __getitem__(self, name: str) -> "np.typing.NDArray[np.float32]":
         import numpy as np
 
-        file, start, each = self._places[name]
-        count, offset = math.prod(each["shape"]), start + each["data_offsets"][0]
+        file, start, each = self._tensors[name]
+        count = math.prod(each["shape"])
+        offset = start + each["data_offsets"][0]
         values = np.fromfile(file, _STORED_AS[each["dtype"]], count, offset=offset)
         if each["dtype"] == "BF16":  # The upper half of a float32.
             values = (values.astype(np.uint32) << 16).view(np.float32)

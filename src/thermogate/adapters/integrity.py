@@ -1,4 +1,4 @@
-"""Finding damage in a model's files. A model with zeroed weights still loads, and still answers."""
+"""Detects damaged model files. A model with zeroed weights would still load, and answer wrongly."""
 
 import fnmatch
 import hashlib
@@ -16,14 +16,14 @@ MANIFEST = "thermogate.sha256"
 def write_manifest(folder: Path, revision: str | None) -> None:
     lines = [f"# revision {revision}\n"] if revision else []
     for file in sorted(filter(Path.is_file, folder.rglob("*"))):
-        with open(file, "rb") as stream:  # Or a power cut could lose what the digest vouches for.
+        with open(file, "rb") as stream:  # Flush it, or a power cut could damage a listed file.
             os.fsync(stream.fileno())
         lines.append(f"{digest_file(file)}  {file.relative_to(folder)}\n")
     (folder / MANIFEST).write_text("".join(lines), encoding="utf-8")
 
 
 class Manifest:
-    """What a folder's manifest records. A folder that has none records nothing."""
+    """The digests and revision in a folder's manifest. Both are empty if it has none."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -34,7 +34,7 @@ class Manifest:
         self.revision = next(iter(re.findall(r"(?m)^# revision (\S+)$", text)), None)
 
     def faults(self, patterns: Sequence[str]) -> list[str]:
-        """An unlisted file counts only if the runtime would load it: if it fits a pattern."""
+        """Describe each changed or missing file, and each unlisted one that matches `patterns`."""
         faults = []
         for name, digest in self.digests.items():
             try:
@@ -52,7 +52,7 @@ class Manifest:
 
 
 def damaged_downloads(folder: Path) -> list[str]:
-    """The hub's cache links each file to a blob named for its digest. These no longer have it."""
+    """The downloads whose content doesn't match the digest that names their blob in the cache."""
     is_download = folder.parent.name == "snapshots"
     links = sorted(folder.rglob("*") if is_download else folder.iterdir())
     return [link.relative_to(folder).as_posix() for link in links if _is_damaged_blob(link)]
@@ -65,7 +65,7 @@ def _is_damaged_blob(link: Path) -> bool:
     try:
         if digest_file(link) == blob.name:
             return False
-        # A small file is named as git names it.
+        # The hub names a small file by its git object hash instead.
         header = b"blob %d\0" % link.stat().st_size
         algorithm = hashlib.sha1 if len(blob.name) == 40 else hashlib.sha256
         with open(link, "rb") as stream:

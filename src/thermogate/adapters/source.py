@@ -71,18 +71,18 @@ class ModelSource:
         )
 
     def find(self) -> Path | None:
-        """The original's folder, if it is on this host. Never uses the network."""
+        """The unconverted model's folder, if it is on this host. Never uses the network."""
         with contextlib.suppress(FileNotFoundError):
             return self.local or self._snapshot(self._downloads, offline=True)
         return None
 
     def download(self) -> Path:
-        """The original's folder, intact, from the hub if need be."""
+        """The unconverted model's folder, after downloading any missing or damaged files."""
         folder = self.local or self._snapshot(self._downloads)
         if not self.local and (damaged := damaged_downloads(folder)):
             try:
                 self._snapshot(damaged, force=True)
-            except ValueError as error:  # The library's answer when it is offline.
+            except ValueError as error:  # huggingface_hub raises this when it is offline.
                 raise PluginError(
                     f"the download in {folder} is damaged, and the hub can't be reached. Fetch "
                     "again with a network connection"
@@ -110,14 +110,14 @@ class ModelSource:
             raise PluginError(f"the model in {folder} {problem}. {self._advice(folder)}")
 
     def digest(self, names: Iterable[str]) -> str:
-        """Of those of these files that the prepared model has, once it is verified."""
+        """Verify the converted model, and return a digest of the named files that it has."""
         self.verify()
         files = (self.folder / name for name in names)
         return digest_of({file.name: digest_file(file) for file in files if file.is_file()})
 
     @contextlib.contextmanager
     def preparing(self) -> Iterator[Path]:
-        """A scratch folder that becomes `folder` once whole, and leaves no trace otherwise."""
+        """A temporary folder to convert into. It replaces `folder`, unless the block fails."""
         from filelock import FileLock
 
         self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -134,7 +134,7 @@ class ModelSource:
     def _snapshot(
         self, patterns: Sequence[str] | None, *, offline: bool = False, force: bool = False
     ) -> Path:
-        """With no `patterns`, the checkpoint at the top. The plugin brings huggingface-hub."""
+        """Without `patterns`, the top-level checkpoint. The plugin must install huggingface-hub."""
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         from huggingface_hub import snapshot_download
 

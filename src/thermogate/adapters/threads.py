@@ -9,10 +9,10 @@ _MOST_THREADS = 8
 
 
 def usable_cores() -> int:
-    """Those that this process may use, within any cgroup's CPU quota, and at most 8."""
+    """The number of cores that this process may use, within any cgroup's quota, and at most 8."""
     return math.ceil(min(count_cores(), cpu_quota(), _MOST_THREADS))
 
 
 def thread_variants() -> list[dict[str, int]]:
-    """Half the cores can be faster, where the others are hyperthreads or efficiency cores."""
+    """Thread counts to tune. Half can be faster, if the rest are hyperthreads or slow cores."""
     return [{"threads": usable_cores() // 2}] if usable_cores() > 1 else []

@@ -46,12 +46,13 @@ def command(tune: bool, task_file: str | None, as_json: bool) -> None:
 
 
 def _usable(family: Family) -> list[Mode]:
-    """Each runtime, and the variant that tuning chose, which may have files of its own."""
+    """A mode for each runtime, plus the variant that tuning chose, which may have its own files."""
     tuned = family.tuned()
     return [*family.runtimes, tuned] if tuned and tuned.tuned_options else family.runtimes
 
 
 def _fetch(mode: Mode, display: Display) -> tuple[str, str | None]:
+    """Returns the model's state and, if that is `failed`, the cause."""
     # Only a function's loader knows what it needs, so that is always run.
     was_here = mode.is_fetched() and not mode.offer.is_function
     if was_here:

@@ -9,7 +9,7 @@ from thermogate.contracts.runtime import LocalProviderMetadata, RuntimeMetadata,
 
 
 class Private(Struct, frozen=True):
-    """A record that holds content, and so shows none of its fields unless it says otherwise."""
+    """The base of records that hold user content. Its `repr` shows no fields."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
@@ -44,10 +44,11 @@ def answers(result: Any, request: Request, adapter_digest: str) -> bool:
 
 
 def infer_as(provider: Provider, request: Request, adapter_digest: str) -> Any:
-    """Call a provider that is the given adapter both before and after; `None` if it isn't."""
+    """Call a provider. Returns `None` unless it has this digest both before and after the call."""
     if not is_local_adapter(before := provider.metadata, adapter_digest):
         return None
-    result, after = provider.infer(request), provider.metadata
+    result = provider.infer(request)
+    after = provider.metadata
     return result if after is before or is_local_adapter(after, adapter_digest) else None
 
 

@@ -18,7 +18,7 @@ _Patterns = _Pattern | Annotated[tuple[_Pattern, ...], Meta(max_length=64)]
 
 
 class HostFacts(Struct, frozen=True, kw_only=True):
-    """The kind of machine, never which one. What can't be read is empty."""
+    """Describes a host's hardware without identifying the host. An unknown fact is empty."""
 
     board: str = ""
     compatible: tuple[str, ...] = ()
@@ -29,7 +29,7 @@ class HostFacts(Struct, frozen=True, kw_only=True):
 
 
 class HostMatch(Struct, frozen=True, forbid_unknown_fields=True):
-    """Shell-style patterns, in any case. Each fact that is given must fit one of its patterns."""
+    """Case-insensitive glob patterns. For each field given, the host must match one of them."""
 
     board: _Patterns = ()
     compatible: _Patterns = ()
@@ -38,7 +38,7 @@ class HostMatch(Struct, frozen=True, forbid_unknown_fields=True):
     system: _Patterns = ()
 
     def closeness(self, host: HostFacts) -> int:
-        """How many facts this asks for, if the host has them all; otherwise 0."""
+        """The number of fields given, if the host matches them all, and otherwise 0."""
         asked = {fact: patterns for fact, patterns in asdict(self).items() if patterns}
         fits = all(_fits(getattr(host, fact), patterns) for fact, patterns in asked.items())
         return len(asked) if fits else 0

@@ -59,12 +59,12 @@ def check_label(field: str, value: object) -> None:
 
 
 def utf8_size(field: str, value: object) -> int:
-    """The size of a text in bytes, having checked that it is one."""
+    """Check that a value is valid text, and return its size in UTF-8 bytes."""
     if isinstance(value, str):
         try:
             return len(value.encode())
         except UnicodeEncodeError:
-            pass  # Raised below, since this error's own context holds the text.
+            pass  # Raise outside this block: chaining this exception would leak the text.
     raise ContractError(f"{field} must be valid Unicode text")
 
 

@@ -1,4 +1,4 @@
-"""What a plugin offers to slow the CPU, which does more work for the same heat than pausing."""
+"""The interface for lowering the CPU clock, which does more work for the same heat than pausing."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from thermogate.contracts.plugins import Offer
 class ClockControl(Offer, ABC):
     """A cap on the CPU's clock. Nothing changes before the first `set_speed`.
 
-    A speed is a share of the cap that the control found, which it never raises. `unavailable` says
-    why the cap can't be set, and how to grant access.
+    A speed is a fraction of the original cap, which is never exceeded. `unavailable` says why the
+    cap can't be set, and how to grant access.
     """
 
     @abstractmethod
@@ -23,4 +23,4 @@ class ClockControl(Offer, ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Put the old cap back. It must also come back if this process is killed."""
+        """Restore the original cap. It must also be restored if this process is killed."""

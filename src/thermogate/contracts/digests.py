@@ -1,4 +1,4 @@
-"""Digests pin what was declared. They prove nothing about a model's quality."""
+"""SHA-256 digests, which identify models, settings and requests."""
 
 import hashlib
 

@@ -24,11 +24,11 @@ class PluginError(ThermogateError):
 
 
 class InvalidInputError(ThermogateError):
-    """An input is not a usable image, or lies beyond what was qualified."""
+    """An input is not a usable image or recording, or exceeds the task's limits."""
 
 
 class RequestRefusedError(InvalidInputError):
-    """A provider can't take this request, and is none the worse for it.
+    """A provider can't take this request. This doesn't count as a failure of its mode.
 
     The message is shown to the caller, so it names the cause and repeats no content.
     """
@@ -39,11 +39,11 @@ class RequestRefusedError(InvalidInputError):
 
 
 class RefusedError(ThermogateError):
-    """Records from another device don't hold on this one."""
+    """Qualification records from another device are not valid for this one."""
 
 
 class HeldError(ThermogateError):
-    """No mode could be qualified, so there is no gate to give a hold as an outcome."""
+    """No mode could be qualified. It is an exception because no gate exists to return a hold."""
 
     def __init__(self, reason: GateReason, why: str, code: HoldCode | None = None) -> None:
         super().__init__(why)
@@ -56,4 +56,4 @@ class ScreeningError(ThermogateError):
 
 
 class BufferClosedError(ScreeningError):
-    """The withholding buffer is finished, and what it held is gone."""
+    """The withholding buffer is closed, and has discarded its text."""

@@ -1,4 +1,4 @@
-"""What the engine tells its host while it works. No event holds content."""
+"""Progress and status messages from the engine. No event contains user content."""
 
 import logging
 from collections.abc import Callable
@@ -10,13 +10,13 @@ EventKind = Literal["note", "waiting", "qualifying", "left_out", "ladder", "step
 
 
 class Event(Struct, frozen=True):
-    """A fact that a person should see, or what the engine is doing now."""
+    """A message for the user: a notice, or a progress update."""
 
     message: str
     passing: bool = False
     """True for progress, which the next event replaces."""
     kind: EventKind = "note"
-    """For a program to act on. A message's wording may change."""
+    """What happened, as a code. Programs should test this, as a message's wording may change."""
 
 
 Observer = Callable[[Event], None]

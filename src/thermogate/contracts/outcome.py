@@ -1,4 +1,4 @@
-"""What the gate gives back. A hold is an outcome, never an exception."""
+"""The gate's return value. A hold is returned, never raised."""
 
 from typing import Generic, Protocol, TypeVar
 

@@ -19,7 +19,7 @@ class GateReason(StrEnum):
 
 
 class HoldCode(StrEnum):
-    """What stands in the way, where the engine knows more than the gate's reason says."""
+    """The specific cause of a hold, where the engine knows more than the gate's reason says."""
 
     HEAT = "heat"
     MEMORY = "memory"
@@ -36,7 +36,7 @@ class HoldCode(StrEnum):
 
 
 class RefusalCode(StrEnum):
-    """What is wrong with an input, where a program could send another that works."""
+    """Why an input was refused, for the cases that a program could correct by itself."""
 
     UNSUPPORTED = "unsupported"
     CONTEXT = "context_exceeded"

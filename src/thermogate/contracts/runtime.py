@@ -57,7 +57,7 @@ def vlm_adapter_digest(metadata: LocalProviderMetadata) -> str:
 
 
 def is_local_adapter(metadata: object, adapter_digest: str) -> bool:
-    """Whether this declares the given adapter, and no use of the network."""
+    """Whether this metadata has the given adapter digest, and doesn't require the network."""
     return (
         isinstance(metadata, LocalProviderMetadata)
         and not metadata.requires_network
@@ -66,7 +66,7 @@ def is_local_adapter(metadata: object, adapter_digest: str) -> bool:
 
 
 class RuntimeMetadata(Struct, frozen=True):
-    """A provider's own account of a call. The gate times calls itself."""
+    """A provider's own report of a call. The gate doesn't rely on it, and times calls itself."""
 
     provider: LocalProviderMetadata
     duration_ms: float

@@ -60,9 +60,9 @@ class ScreenResult(Private, frozen=True, tag=True):
     runtime: RuntimeMetadata
     spans: tuple[Span, ...]
     unresolved: bool = False
-    """The screener suspects an identifier that it can't place, so nothing may be released."""
+    """The screener suspects an identifier but can't locate it, so nothing may be released."""
     memory: tuple[str, ...] = ()
-    """What it wants to be told in the stream's next request, such as the names found so far."""
+    """State to pass back in the stream's next request, such as the names found so far."""
 
     def __post_init__(self) -> None:
         check_answer(self.request_digest, self.runtime)

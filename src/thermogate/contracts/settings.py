@@ -1,4 +1,4 @@
-"""Turning what a person typed into checked records, with errors that say what is allowed."""
+"""Reads and validates settings that a person typed, with errors that say what is allowed."""
 
 import re
 import tomllib
@@ -15,7 +15,7 @@ from thermogate.contracts.errors import ConfigurationError
 _MAX_FILE_SIZE = 2**20
 # A key of over 64 parts. The parser's time and memory grow with the square of their number.
 _DEEP_KEY = r"""(?m)(?:^|[{,\[])(?:[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.){64}"""
-_SLIPS = {
+_COMMON_MISTAKES = {
     r"^```": "remove the Markdown fence",
     "^[^\"']*[\u00a0\u2007\u202f\u200b\u3000]": "replace the no-break space with a plain one",
     "^[^\"']*[\u2018\u2019\u201c\u201d]": "replace the curly quotes with straight ones",
@@ -48,12 +48,12 @@ class Options(msgspec.Struct, frozen=True):
         return Path(self.base_dir, Path(typed).expanduser()).absolute()
 
     def error(self, problem: str) -> ConfigurationError:
-        """For a fault in this entry. `problem` starts with its key: `model`, or `options.size`."""
+        """An error about this entry. Start `problem` with the key, such as `options.size`."""
         return ConfigurationError(f"{self.key.removesuffix('options')}{problem} ({self.source})")
 
 
 def read_toml(file: str | PathLike[str], what: str) -> dict[str, Any]:
-    """A TOML file that a person wrote. `what` is what an error calls it."""
+    """Read a hand-written TOML file. `what` names it in errors, as in "the task file"."""
     try:
         with open(file, encoding="utf-8-sig") as stream:
             text = stream.read(_MAX_FILE_SIZE + 1)
@@ -70,16 +70,16 @@ def read_toml(file: str | PathLike[str], what: str) -> dict[str, Any]:
     except RecursionError:
         problem = "nests too deeply"
     except ValueError as error:
-        problem = f"is not valid TOML: {error}{_likely_slip(text, str(error))}"
+        problem = f"is not valid TOML: {error}{_suggest_fix(text, str(error))}"
     raise ConfigurationError(f"{what} {problem} ({file})")
 
 
-def _likely_slip(text: str, error: str) -> str:
-    """The key on the line at fault and its likely cause, without the value, which is content."""
+def _suggest_fix(text: str, error: str) -> str:
+    """Name the key on the faulty line, and a likely fix. Its value may be private, so omit it."""
     number = re.search(r"line (\d+)", error)
     line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
     key = re.match(r"\s*([\w.-]{1,64})\s*=", line)
-    for pattern, advice in _SLIPS.items():
+    for pattern, advice in _COMMON_MISTAKES.items():
         if re.search(pattern, line):
             return f". {f'For {key[1]}' if key else 'On that line'}, {advice}"
     return f". Check {key[1]}" if key else ""

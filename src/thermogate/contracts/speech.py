@@ -1,4 +1,4 @@
-"""The request and result of a recognition call. Its text is unscreened."""
+"""The request and result of a speech recognition call. Its text is unscreened."""
 
 import hashlib
 from functools import cached_property
@@ -25,7 +25,10 @@ class SpeechRequest(Private, frozen=True, dict=True, tag=True):
     """One window: 16 kHz, mono, signed 16-bit little-endian."""
     language: str = "en"
     other_languages: Literal["gap", "follow", "ignore"] = "gap"
-    """Speech that seems to be in another: make it a gap, write it in that, or write it in this."""
+    """What to do with speech that seems to be in another language.
+
+    `gap` reports a gap, `follow` transcribes it in that language, and `ignore` in `language`.
+    """
     prompt: str = ""
     """A hint: words that may be said, spelt as they should be."""
 
@@ -72,9 +75,9 @@ class Phrase(Private, frozen=True):
     gap: str | None = None
     """For speech that has no text, the reason: `unrecognised_speech` or `unsupported_language`."""
     words: tuple[Word, ...] = ()
-    """If the model times them. Joined with nothing between, they are the text."""
+    """Empty unless the model gives word times. Their texts, concatenated, must equal `text`."""
     language: str | None = None
-    """Where it may differ from the result's."""
+    """This phrase's language. `None` means the result's `language`."""
     avg_logprob: float | None = None
     no_speech_prob: float | None = None
 
@@ -94,7 +97,7 @@ class SpeechResult(Private, frozen=True, tag=True):
     runtime: RuntimeMetadata
     phrases: tuple[Phrase, ...]
     language: str
-    """The language that was heard, which need not be the one asked for."""
+    """The detected language, which may differ from the requested one."""
 
     def __post_init__(self) -> None:
         check_answer(self.request_digest, self.runtime)

@@ -46,13 +46,13 @@ class Reading(_Line, frozen=True):
     thermal: str | None
     headroom_c: _Figure | None
     limit_c: _Figure | None
-    """That of the sensor with the least headroom, where it gives one."""
+    """The temperature limit of the sensor with the least headroom, if it reports one."""
     memory_pressure: str | None
     available_bytes: int | None
     paused_s: _Figure | None = None
-    """For how long work has been paused for heat so far."""
+    """The total time for which work has been paused for heat."""
     speed: _Figure | None = None
-    """The cap on the clock, as a share, where it is controlled."""
+    """The CPU clock's cap as a fraction of full speed, if the clock is controlled."""
 
 
 class Outcome(_Line, frozen=True):
@@ -66,7 +66,7 @@ class Outcome(_Line, frozen=True):
 
 
 class Session(_Line, frozen=True):
-    """A gate's last report, and why it was the last."""
+    """A gate's final report, and why its session ended."""
 
     ended_by: Literal["operation_limit", "recovery", "close"]
     next_floor: _ModeIndex | None
@@ -77,7 +77,7 @@ Line = Start | Reading | Outcome | Session
 
 
 class Evidence:
-    """Turns what happens into lines for `sink`, if there is one."""
+    """Records a run's readings and outcomes, by passing lines to `sink` if there is one."""
 
     def __init__(self, sink: Callable[[Line], None] | None, device: Device) -> None:
         self._sink = sink
@@ -95,10 +95,11 @@ class Evidence:
         self.has_started = True
 
     def reading(self, reading: PlatformObservation, *, always: bool = False) -> None:
-        """At most one a second is kept, but always the one that judged a call."""
+        """Record at most one reading a second. Use `always` for the one that judged a call."""
         if self._sink is None:
             return
-        now_s, device = self._now_s(), self._device
+        now_s = self._now_s()
+        device = self._device
         if always or now_s >= self._last_reading_s + _READING_EVERY_S:
             self._last_reading_s = now_s
             line = Reading(
@@ -120,7 +121,7 @@ class Evidence:
         self._write(Session(self._now_s(), ended_by, next_floor, json.loads(report_json)))
 
     def _write(self, line: Line) -> None:
-        if self._sink and self.has_started:  # A log must begin with its start.
+        if self._sink and self.has_started:  # The first line must be a `Start`.
             self._sink(line)
 
     def _now_s(self) -> float:
@@ -128,12 +129,12 @@ class Evidence:
 
 
 class EvidenceFile:
-    """A sink that appends, so that a resumed batch adds its run to the first."""
+    """A sink that appends lines to a file, so that a resumed batch continues the same log."""
 
     def __init__(
         self, file: str | PathLike[str] | None, observer: Observer, *, replace: bool = False
     ) -> None:
-        """Without a file, nothing is kept. One that holds anything but evidence is refused."""
+        """If `file` is `None`, lines are dropped. An existing file must be an evidence log."""
         self._observer = observer
         self._stream: io.FileIO | None = None
         if file is None:
@@ -145,7 +146,7 @@ class EvidenceFile:
                 next(read_evidence(path))
             self._stream = io.FileIO(path, "w" if replace else "a")
             if has_lines and not replace:
-                self._stream.write(b"\n")  # In case a power cut tore the last line.
+                self._stream.write(b"\n")  # A power cut may have left half a line.
         except OSError as error:
             raise ConfigurationError(
                 f"the evidence file can't be written: {error.strerror} ({path})"
@@ -155,9 +156,9 @@ class EvidenceFile:
         if stream := self._stream:
             try:
                 data = msgspec.json.encode(line) + b"\n"
-                while data:  # Going on after part of a line would spoil the whole log.
+                while data:  # Finish a partial write: half a line would corrupt the log.
                     data = data[stream.write(data) :]
-            except OSError as error:  # A full disk should cost the log, and not the results.
+            except OSError as error:  # A full disk should stop the log, but not the run.
                 self.__exit__()
                 self._observer(Event(f"The evidence log has stopped: {error.strerror}."))
 
@@ -171,9 +172,10 @@ class EvidenceFile:
 
 
 def read_evidence(path: Path) -> Iterator[Line]:
-    """Every line of a log. Only a run's last line may be torn."""
+    """Yield the lines of a log. A damaged line is skipped if it is the last of its run."""
     decoder = msgspec.json.Decoder(Line)
-    damaged, started = None, False
+    damaged = None  # The previous line's number, if it was damaged.
+    started = False
     for number, raw in numbered_lines(path, _MAX_LINE_BYTES):
         try:
             line = decoder.decode(raw)
@@ -183,7 +185,8 @@ def read_evidence(path: Path) -> Iterator[Line]:
             raise ConfigurationError(
                 f"line {damaged or number} is not evidence that thermogate can read ({path})"
             )
-        damaged, started = (None if line else number), True
+        damaged = None if line else number
+        started = True
         if line:
             yield line
     if not started:

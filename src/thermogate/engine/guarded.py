@@ -1,4 +1,4 @@
-"""One request through a gate of the caller's own, and then through a text guard."""
+"""Runs one request through the caller's own gate, and its answer through a text guard."""
 
 import hashlib
 import os
@@ -20,9 +20,11 @@ _REMOTE = re.compile(r"\s*([a-z][a-z0-9+.-]+:/|//|\\\\)", re.IGNORECASE)
 
 
 class GuardedOutcome(Private, frozen=True):
+    """The result of `generate_if_admitted`."""
+
     reason: GateReason
     text: str | None
-    """`None` on a hold. It can be empty on `ready`, where the guard released nothing."""
+    """`None` on a hold. Empty if the gate released the answer but the guard withheld it."""
     release_envelope: ReleaseEnvelope | None
     mode_index: int | None
     report_json: str
@@ -42,7 +44,11 @@ def generate_if_admitted(
     asset_digest: str | None = None,
     identifiers: KnownIdentifiers | None = None,
 ) -> GuardedOutcome:
-    """`asset_digest` names the source. For an image, it is the SHA-256 of the bytes given."""
+    """Run a prompt through the gate, and its answer through the guard.
+
+    `asset_digest` identifies the source document. For an image, it must be the SHA-256 of the
+    image's bytes. Without a guard or the right digest, no text is released.
+    """
     request: TextRequest | VLMRequest = TextRequest(prompt)
     if image is not None:
         if isinstance(image, str | os.PathLike) and _REMOTE.match(os.fspath(image)):
@@ -57,9 +63,11 @@ def generate_if_admitted(
         request = VLMRequest(image, prompt)
 
     outcome = gate.run_vlm(providers, request, queued_at=queued_at)
-    text, envelope = None, None
+    text = None
+    envelope = None
     if outcome.value is not None:
-        text, envelope = "", ReleaseEnvelope.PHI_UNCERTAINTY
+        text = ""
+        envelope = ReleaseEnvelope.PHI_UNCERTAINTY
         if guard:
             text, envelope = guard.release(outcome.value.text, asset_digest, identifiers)
     return GuardedOutcome(outcome.reason, text, envelope, outcome.mode_index, outcome.report_json)

@@ -1,4 +1,4 @@
-"""Why a ladder holds work, in words."""
+"""The messages that explain why a ladder is holding work."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ PLAIN_CAUSES: dict[GateReason | HoldCode, str] = {
     HoldCode.QUALIFYING: "the modes are being qualified",
     HoldCode.QUEUE_FULL: "the queue is full",
 }
-"""Those that need no figures."""
+"""The messages that are fixed text, with no measurement in them."""
 
 
 def describe_unfit(
@@ -28,7 +28,7 @@ def describe_unfit(
     names: Sequence[str],
     note: str,
 ) -> str:
-    """`note` is what the sensors have to say about the heat."""
+    """Explain a hold for heat or memory. `note` is the sensors' own explanation of the heat."""
     if code is HoldCode.HEAT:
         if state.floor < len(state.modes) and state.modes[state.floor].bears_heat(reading):
             return (
@@ -40,6 +40,7 @@ def describe_unfit(
 
 
 def describe_spent(recovers: bool, next_attempt_s: float | None) -> str:
+    """Explain that no mode is left, and what happens next."""
     disabled = "all modes are disabled, for being too slow or failing"
     if not recovers:
         return (

@@ -1,4 +1,4 @@
-"""A server's requests, from their first byte until they are answered."""
+"""A server's queue, which limits the time and memory that waiting requests may use."""
 
 import asyncio
 import math
@@ -17,6 +17,8 @@ _NEGLIGIBLE_BYTES = 8 * 2**20
 
 
 class _Upload(Struct, frozen=True):
+    """How one job's uploads are accounted for."""
+
     copies_while_parsing: int
     free_bytes_per_s: float
     """An upload that is at least this fast uses none of its queue time."""
@@ -27,7 +29,7 @@ _UPLOADS = {CHAT: _Upload(4, math.inf), SPEECH: _Upload(2, 64 * 2**10)}
 
 
 class Place:
-    """A request's place in the queue. Enter it, and leave it once the request is answered."""
+    """A request's place in the queue. Use it in a `with` block around the whole request."""
 
     def __init__(self, engine: Engine, job: Job, queue: set["Place"]) -> None:
         self.queued_at = engine.clock()
@@ -40,30 +42,31 @@ class Place:
 
     @property
     def seconds_left(self) -> float:
-        """Until it would be too late to answer. It grows while a long call is ahead."""
+        """The time until the request expires. It grows while a long call is ahead of it."""
         now = self._engine.clock()
         wait_s = self._ladder.times.useful_wait_s(self.queued_at, now)
         return self.queued_at + _WAIT_SHARE * wait_s - now
 
     async def take(self, size: int) -> Result | None:
-        """Make room for `size` more bytes of the request, or give the hold that says why not.
+        """Account for `size` more bytes of the request. Returns a hold if there is no room.
 
-        Requests that wait are in memory, and must never crowd out a model.
+        Waiting requests are kept in memory, and must never take the memory that a model needs.
         """
-        engine, limits = self._engine, self._engine.task.limits
+        engine = self._engine
+        limits = engine.task.limits
         self._bytes += size
         credit_s = size / _UPLOADS[self._job].free_bytes_per_s
         self.queued_at = min(self.queued_at + credit_s, engine.clock())
-        held = sum(place._bytes for place in self._queue if place._job is self._job)
+        queued_bytes = sum(place._bytes for place in self._queue if place._job is self._job)
         largest = limits.max_audio_bytes if self._job is SPEECH else limits.max_file_bytes
-        if held > self._bytes and held > 2 * largest:
+        if queued_bytes > self._bytes and queued_bytes > 2 * largest:
             return engine.account(self._ladder.hold(HoldCode.QUEUE_FULL))
         needed = sum(each._bytes * _UPLOADS[each._job].copies_while_parsing for each in self._queue)
         if needed > _NEGLIGIBLE_BYTES:
             if self._spare_bytes is None:
                 self._spare_bytes = await asyncio.to_thread(self._read_spare_bytes)
             if needed > self._spare_bytes:
-                why = "there is too little memory to take it"
+                why = "there is too little free memory to receive it"
                 return engine.account(self._ladder.hold(HoldCode.MEMORY, why))
         return None
 
@@ -79,10 +82,10 @@ class Place:
         self._queue.discard(self)
 
     def _read_spare_bytes(self) -> float:
-        """What may be taken now without crowding out any job's next call."""
+        """The free memory, minus what the most demanding job needs for its next call."""
         reading = self._engine.device.read()
         if reading is None or reading.available_bytes is None:
-            return math.inf  # The work will be held for that anyway.
+            return math.inf  # With no reading, the request will be held anyway.
         ladders = list(self._engine.ladders.values())
         floors = [mode for ladder in ladders if (mode := ladder.floor_mode)]
         return reading.available_bytes - max((m.record.call_need_bytes for m in floors), default=0)

@@ -9,11 +9,17 @@ from msgspec.structs import replace
 import thermogate as tg
 
 KEY_VARIABLE = "THERMOGATE_API_KEY"
-_SHORTEST_KEY, _LONGEST_KEY = 8, 1024
+_SHORTEST_KEY = 8
+_LONGEST_KEY = 1024
 
 
 @click.command("serve")
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs an API key.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Any but a loopback address needs an API key.",
+)
 @click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535))
 @click.option(
     "--api-key-file",
@@ -46,7 +52,7 @@ def serve(
     """Serve chat completions, responses and transcriptions to OpenAI clients.
 
     It listens at once, and each job answers once its modes are qualified. SIGUSR1 qualifies them
-    all again and starts a new session. SIGTERM and Ctrl-C answer what has arrived, and then end it.
+    all again and starts a new session. On SIGTERM or Ctrl-C, it finishes its requests and exits.
     """
     from thermogate_serve import server
 
@@ -70,7 +76,7 @@ def serve(
 
 
 def _read_key(file: Path | None) -> str | None:
-    """Never from the command line, which every user of the host can read."""
+    """Read the API key. It is never a command-line argument, which other users could see."""
     key = os.environ.pop(KEY_VARIABLE, None)  # So that no worker inherits it.
     if file:
         with open(file, encoding="utf-8-sig", errors="replace") as stream:

@@ -1,4 +1,4 @@
-"""Who may ask: never a web page, and only the holder of the key where there is one."""
+"""Access control: refuses requests from web pages, and those without the API key if one is set."""
 
 import hmac
 import re
@@ -12,11 +12,11 @@ _OPEN_PATHS = re.compile(r"/healthz|/readyz(/\w+)?")
 
 
 def check_access(path: str, headers: Headers, key: str | None) -> None:
-    # This server has no pages, so whatever origin a browser names is another one.
+    # This server has no pages, so any request from a page is cross-origin.
     if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
         raise ApiError("A web page may not use this server.", code="forbidden_origin", status=403)
     if key is None:
-        # A page can point its own name at 127.0.0.1, and then has no other origin to declare.
+        # Prevent DNS rebinding, where a page's own host name resolves to 127.0.0.1.
         if not _LOOPBACK.fullmatch(headers.get("host", "localhost")):
             message = "Without an API key, the Host header must name a loopback address."
             raise ApiError(message, code="forbidden_host", status=403)

@@ -28,7 +28,7 @@ _NEUTRAL: Neutral = {
 
 
 class _StreamOptions(Struct, frozen=True):
-    """Its other fields can't change the answer."""
+    """Any other stream option is ignored, as it can't change the answer."""
 
     include_usage: bool | None = False
 
@@ -43,7 +43,7 @@ class _Body(generation.Body, frozen=True, kw_only=True):
 
 
 class ChatCompletion:
-    """One request. Making it raises `ApiError` or `ContractError`."""
+    """A parsed request. The constructor raises `ApiError` or `ContractError` for a bad one."""
 
     def __init__(self, data: bytes | bytearray, task: tg.Task) -> None:
         body = parse_body(data, _Body, _IGNORED, _NEUTRAL)

@@ -11,10 +11,10 @@ _MAX_WAITING = 256
 
 
 class BoundedConnection(HttpToolsProtocol):
-    """httptools reads a large body far faster than h11 does, but would wait for headers for ever.
+    """A connection with limits on its headers' size and time, which httptools doesn't have.
 
-    When too many connections have no request in progress, the one that has waited longest is
-    closed. So a crowd of them can't use up the descriptors, and a new client always gets in.
+    httptools is used because it reads a large body far faster than h11. When too many connections
+    are idle, the oldest is closed, so they can't use up the file descriptors and block new clients.
     """
 
     _waiting: ClassVar[dict["BoundedConnection", None]] = {}

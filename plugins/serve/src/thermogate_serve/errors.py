@@ -21,7 +21,7 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 
 
 class ApiError(Exception):
-    """Its message never repeats a request's content."""
+    """An HTTP error response. Its message never repeats a request's content."""
 
     def __init__(
         self,
@@ -33,7 +33,10 @@ class ApiError(Exception):
         headers: dict[str, str] | None = None,
     ) -> None:
         super().__init__(message)
-        self.param, self.code, self.status, self.headers = param, code, status, headers
+        self.param = param
+        self.code = code
+        self.status = status
+        self.headers = headers
 
     @classmethod
     def of(cls, hold: tg.Result, retry_after_s: float) -> "ApiError":

@@ -1,4 +1,4 @@
-"""The parameters and facts that Chat Completions and Responses share."""
+"""The request parameters and response fields that Chat Completions and Responses share."""
 
 from typing import Annotated
 

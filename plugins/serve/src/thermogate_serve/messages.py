@@ -1,4 +1,4 @@
-"""Messages and answer formats, which Chat Completions and Responses spell almost alike."""
+"""Messages and answer formats, which are almost the same in Chat Completions and Responses."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -41,7 +41,7 @@ class WireMessage(Strict, frozen=True):
     type: Literal["message"] = "message"
     tool_calls: list[Raw] | None = None
     function_call: dict[str, Raw] | None = None
-    # The rest can't change the answer. Most come with an earlier answer that is sent back whole.
+    # The rest can't change the answer. Clients send most of them when they repeat an earlier reply.
     name: Raw = _NULL
     id: Raw = _NULL
     status: Raw = _NULL
@@ -58,7 +58,7 @@ class NamedSchema(Strict, frozen=True):
     name: str | None = None
     description: str | None = None
     strict: bool | None = None
-    """An answer follows its schema either way."""
+    """Ignored, because a schema is always enforced."""
 
 
 class AnswerFormat(NamedSchema, frozen=True, kw_only=True, omit_defaults=True):
@@ -121,7 +121,7 @@ def _read_data_url(url: str, path: str) -> bytes:
 
 
 def _decode_base64(encoded: str) -> bytes:
-    """It may be folded into lines, unpadded or URL-safe. Most is none of those, and is quicker."""
+    """Decode standard base64 directly, and line-wrapped, unpadded or URL-safe after cleaning it."""
     try:
         return pybase64.b64decode(encoded, validate=True)
     except ValueError:

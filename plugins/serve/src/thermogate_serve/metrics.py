@@ -15,9 +15,9 @@ _GAUGES = {
     "thermal_state": "0 nominal, 1 fair, 2 serious, 3 critical; NaN if unknown or unmonitored.",
     "headroom_celsius": "Degrees left before throttling; NaN if unknown.",
     "memory_pressure": "0 normal, 1 warning, 2 critical; NaN if unknown.",
-    "available_bytes": "Memory that may still be taken; NaN if unknown.",
+    "available_bytes": "Free memory; NaN if unknown.",
 }
-# The label is `name`, as Prometheus keeps `job` for itself.
+# The label is `name`, because Prometheus reserves `job`.
 _JOB_GAUGES = {
     "job_ready": "1 if the job would admit new work.",
     "job_modes": "The length of the job's ladder.",

@@ -13,7 +13,7 @@ NO_TOOLS = "this server calls no tools"
 NOTHING_STORED = "this server stores nothing, so send every turn and image each time"
 
 Neutral = Mapping[str, tuple[object, ...]]
-"""For each parameter that is not honoured, the values that ask for what would happen anyway."""
+"""For each unsupported parameter, the values that are accepted because they change nothing."""
 
 _MAX_PARAMETERS = 64
 _MAX_NEUTRAL_BYTES = 4096
@@ -39,7 +39,7 @@ class Strict(Struct, frozen=True, forbid_unknown_fields=True):
 def parse_body(
     data: bytes | bytearray, honoured: type[_Body], ignored: Collection[str], neutral: Neutral
 ) -> _Body:
-    """A JSON body, as the struct whose fields are the parameters that are honoured."""
+    """Parse a JSON body into `honoured`, the struct whose fields are the supported parameters."""
     _check_value_count(data)
     try:
         given = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
@@ -57,7 +57,7 @@ def parse_body(
 
 
 def check_neutral(name: str, value: object, neutral: Neutral) -> None:
-    """Refuse a parameter, unless its value asks for what would happen anyway."""
+    """Refuse an unsupported parameter, unless its value changes nothing."""
     allowed = neutral.get(name, ())
     if value is None or value in allowed:
         return
@@ -67,7 +67,7 @@ def check_neutral(name: str, value: object, neutral: Neutral) -> None:
 
 
 def _check_value_count(data: bytes | bytearray) -> None:
-    """Parsed, small values take tens of times their size, so only images may make a body large."""
+    """Limit the number of JSON values: once parsed, small ones take tens of times their size."""
     count = 0
     for separator in b",[{":
         at = -1
@@ -85,7 +85,7 @@ def _refuse(path: str) -> ApiError:
 
 
 def _describe(error: msgspec.ValidationError) -> ApiError:
-    """msgspec's complaint, less the value that it quotes where one isn't among those allowed."""
+    """Convert msgspec's error, leaving out any invalid value that it quotes."""
     problem, found, path = str(error).rpartition(" - at `$.")
     if not found:
         return ApiError(f"The body is not valid. {error}.")

@@ -42,7 +42,7 @@ class _Body(generation.Body, frozen=True, kw_only=True):
 
 
 class ModelResponse:
-    """One request. Making it raises `ApiError` or `ContractError`."""
+    """A parsed request. The constructor raises `ApiError` or `ContractError` for a bad one."""
 
     def __init__(self, data: bytes | bytearray, task: tg.Task) -> None:
         body = parse_body(data, _Body, _IGNORED, _NEUTRAL)
@@ -66,7 +66,8 @@ class ModelResponse:
         self._stream = body.stream
 
     def respond(self, result: tg.Result) -> Response:
-        modes, response = [result.mode or ""], self._describe(result)
+        modes = [result.mode or ""]
+        response = self._describe(result)
         if not self._stream:
             return as_json(response, modes)
         events = enumerate(_events(response))
@@ -111,7 +112,7 @@ class ModelResponse:
 
 
 def _events(response: _Json) -> Iterator[_Json]:
-    """Those from which a client builds the response up, piece by piece."""
+    """The stream events from which a client reassembles the response."""
     unfinished: _Json = {
         "status": "in_progress",
         "output": [],

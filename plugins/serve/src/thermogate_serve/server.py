@@ -18,19 +18,19 @@ from thermogate_serve.connections import BoundedConnection
 
 # Below systemd's 90 s, after which it would kill what is left.
 _DRAIN_S = 80
-# Above a balancer's, so that it never sends a request down a connection that is closing.
+# Longer than a load balancer's timeout, so that it never reuses a connection that is closing.
 _KEEP_ALIVE_S = 75
 _DESCRIPTORS = 8192
 
 
 def log(event: tg.Event) -> None:
-    """The server's observer: each lasting event on standard error, with its time."""
+    """Print an event to standard error with a timestamp, unless it is only a progress update."""
     time = datetime.now().astimezone().isoformat(timespec="seconds")
     tg.print_event(replace(event, message=f"{time} {event.message}"))
 
 
 def bind(host: str, port: int, *, has_key: bool) -> socket.socket:
-    """Bound first, so that a bad address is told at once."""
+    """Bind the socket. Do this before anything slow, so that a bad address is reported at once."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         family, kind, protocol, _, address = min(found)  # IPv4, where a name has both.
@@ -44,18 +44,18 @@ def bind(host: str, port: int, *, has_key: bool) -> socket.socket:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
     except (OSError, UnicodeError) as error:
-        why = getattr(error, "strerror", "it is no host name")
+        why = getattr(error, "strerror", "it is not a valid host name")
         raise tg.ConfigurationError(f"{host} port {port} can't be listened on: {why}") from None
     return listener
 
 
 def run(service: tg.Service, listener: socket.socket, key: str | None) -> None:
-    # Their warnings quote the bytes that they could not parse.
+    # This parser's warnings would quote the request's bytes.
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     if sys.platform != "win32":
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # While starting, it is qualifying anyway.
         _raise_descriptor_limit()
-    # So that a crowd of clients can't keep the engine's thread waiting.
+    # Switch threads often, so that many clients can't keep the GIL from the engine's thread.
     sys.setswitchinterval(0.0005)
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
         runner.run(_serve(service, listener, key))
@@ -86,7 +86,7 @@ async def _serve(service: tg.Service, listener: socket.socket, key: str | None) 
             timeout_graceful_shutdown=_DRAIN_S,
         )
         server = uvicorn.Server(config)
-        # uvicorn raises the signal again once it has drained, and a drain is a clean end.
+        # uvicorn raises the signal again after it has drained. Handle it, so that we exit with 0.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)
         if sys.platform != "win32":

@@ -1,4 +1,4 @@
-"""What every kind of answer shares on the wire."""
+"""Builds HTTP responses: JSON, text and server-sent events, with the headers that all share."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -18,13 +18,13 @@ def as_json(body: Mapping[str, Any], modes: Iterable[str]) -> Response:
 
 
 def as_events(events: Iterable[Mapping[str, Any]], modes: Iterable[str]) -> Response:
-    """A stream, sent in one piece: no part of a result may leave before all of it has cleared."""
+    """An event stream, sent in one piece, since the gate releases only whole results."""
     lines = [*map(msgspec.json.encode, events), b"[DONE]"]
     return reply(b"".join(b"data: %s\n\n" % line for line in lines), "text/event-stream", modes)
 
 
 def as_named_events(events: Iterable[Mapping[str, Any]], modes: Iterable[str]) -> Response:
-    """The same as the Responses API has it: each event is named by its type, and none ends them."""
+    """An event stream for the Responses API, which names each event and has no `[DONE]`."""
     lines = (
         b"event: %s\ndata: %s\n\n" % (event["type"].encode(), msgspec.json.encode(event))
         for event in events
