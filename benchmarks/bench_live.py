@@ -1,7 +1,7 @@
 """fresh results from the real model, with frames arriving twice as fast as it can serve them.
 
 A result is fresh if it comes within four idle calls' time of its frame. A busy loop competes for
-the processor during the middle third. The two peers call the plain script, and release whatever
+the CPU during the middle third. The two peers call the plain script, and release whatever
 they finish; the first counts a call over that limit as a failure, for pybreaker.
 """
 
@@ -54,9 +54,9 @@ def camera(
 def gated(image: Path, gap_s: float, limit_s: float) -> Iterator[float]:
     budget = {"max_latency_ms": limit_s * 1000, "max_output_age_ms": limit_s * 1000}
     limits = {"max_output_tokens": TOKENS, "max_prompt_bytes": 100}
-    with thermogate.Engine(
-        real_task(SMALL, provider="transformers", prompt=PROMPT, budget=budget, limits=limits)
-    ) as engine:
+    # One tile, as the plain script has.
+    settings = {"prompt": PROMPT, "detail": "low", "budget": budget, "limits": limits}
+    with thermogate.Engine(real_task(SMALL, provider="transformers", **settings)) as engine:
         engine.prepare()
         frames = thermogate.Frames()
         with camera(lambda at: frames.put(image, str(at)), frames.close, gap_s):

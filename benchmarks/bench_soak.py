@@ -1,8 +1,10 @@
-"""half an hour of live frames on the real ladder, with a competing load that comes and goes.
+"""live frames on the real ladder, with a competing load that comes and goes.
 
-For 90 s of every 5 minutes, busy processes compete for the cores: one, then two, then six.
+For 90 s of each 5-minute cycle, busy processes compete for the cores: two, then six, then one.
+There are six cycles, or as many as the environment variable SOAK_CYCLES says.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,20 +20,28 @@ import thermogate
 from drawn import QUESTION, draw_labels
 from support import LARGE, MIB, SMALL, find_worker, real_task, row
 
-SECONDS, PERIOD_S, BUSY_S, FRAME_S = 1800, 300, 90, 1
-LIMITS = {"max_output_tokens": 16, "max_prompt_bytes": 100}
+PERIOD_S = 300
+BUSY_S = 90
+RECOVERY_S = 150  # The idle end of each cycle, so that a single cycle shows a recovery too.
+FRAME_S = 1
+SECONDS = int(os.environ.get("SOAK_CYCLES", "6")) * PERIOD_S
+SETTINGS = {
+    "prompt": QUESTION,
+    "detail": "low",  # Every frame is then one tile, whatever the size of its print.
+    "limits": {"max_output_tokens": 16, "max_prompt_bytes": 100},
+}
 
 
 def tight_budget() -> dict[str, int]:
     """Twice the slowest idle call, where the default is five times, so that the load tells."""
-    with thermogate.Engine(real_task(LARGE, limits=LIMITS)) as engine:
+    with thermogate.Engine(real_task(LARGE, **SETTINGS)) as engine:
         latency_ms = round(engine.budget.max_latency_ms * 2 / 5)
     return {"max_latency_ms": latency_ms, "max_output_age_ms": latency_ms + 1000}
 
 
 def compete(stop: threading.Event) -> None:
-    for count in cycle((1, 2, 6)):
-        if stop.wait(PERIOD_S - BUSY_S - 60):
+    for count in cycle((2, 6, 1)):
+        if stop.wait(PERIOD_S - BUSY_S - RECOVERY_S):
             return
         rivals = [
             subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)
@@ -40,7 +50,7 @@ def compete(stop: threading.Event) -> None:
         for rival in rivals:
             rival.kill()
             rival.wait()
-        stop.wait(60)
+        stop.wait(RECOVERY_S)
 
 
 def film(frames: thermogate.Frames, files: list[Path], taken: list[float]) -> None:
@@ -53,9 +63,15 @@ def film(frames: thermogate.Frames, files: list[Path], taken: list[float]) -> No
 
 def main() -> None:
     budget = tight_budget()
-    task = real_task(LARGE, SMALL, prompt=QUESTION, budget=budget, limits=LIMITS, recover=True)
-    taken, stop, me = [], threading.Event(), psutil.Process()
-    outcomes, answered, ages, sizes = Counter(), Counter(), [], []
+    task = real_task(LARGE, SMALL, budget=budget, recover=True, **SETTINGS)
+    print(f"{SECONDS // 60} minutes, with a latency budget of {budget['max_latency_ms']:,} ms")
+    stop = threading.Event()
+    me = psutil.Process()
+    outcomes = Counter()
+    answered = Counter()
+    taken = []
+    ages = []
+    sizes = []
 
     def note(event: thermogate.Event) -> None:
         if not event.passing:

@@ -3,6 +3,8 @@
 The real speech is the LibriVox reading in Debian's pocketsphinx-testdata. It is repeated with
 uneven pauses, so that windows are cut at different places. Errors are counted with the synthetic
 screener, so that redactions don't pass for them; time is taken with the real one.
+
+It takes about two minutes. Raise the constants below for steadier figures.
 """
 
 import random
@@ -22,7 +24,13 @@ import thermogate
 from serving import Server
 from support import MIB, command, medians, resident_and_peak, row
 from thermogate_whisper import thermogate_providers
-from voice import LIBRIVOX, VOICES, read_wav, speak, words
+from voice import LIBRIVOX, RATE, VOICES, read_wav, speak, words
+
+LEAK_ROUNDS = 4  # Each has one sentence for each kind of identifier.
+LONG_SECONDS = 60
+SHORT_TURNS = 3
+LONG_TURNS = 1
+MEMORY_MINUTES = (1, 8)
 
 SETTINGS = {"allow_unmonitored_heat": True}
 TASK = 'allow_unmonitored_heat = true\n[[modes]]\nprovider = "whisper"\nmodel = "openai/whisper-{}"'
@@ -60,9 +68,11 @@ def invent(generator: random.Random) -> list[tuple[str, str, str, str]]:
 
 def leaks(scratch: Path) -> None:
     """A leak is any word more than the sentence around the identifier has, even a misheard one."""
-    generator, tally, examples = random.Random(11), {}, []
+    generator = random.Random(11)
+    tally = {}
+    examples = []
     with thermogate.Transcriber(thermogate.Task.from_dict(SETTINGS)) as transcriber:
-        for round_ in range(8):
+        for round_ in range(LEAK_ROUNDS):
             for kind, before, identifier, after in invent(generator):
                 file = speak(
                     f"{before} {identifier}, {after}", scratch / "said.wav", VOICES[round_ % 2]
@@ -71,7 +81,8 @@ def leaks(scratch: Path) -> None:
                 left = [word for word in words(shown) if word != "redacted"]
                 leaked = len(left) > len(words(f"{before} {after}")) or "[REDACTED]" not in shown
                 tally.setdefault(kind, []).append(leaked)
-                examples += [shown] * leaked
+                if leaked:
+                    examples.append(shown)
     tally["all"] = [leak for each in tally.values() for leak in each]
     row("Identifier", "Leaked in whole or part")
     for kind, each in tally.items():
@@ -95,7 +106,7 @@ def reading(file: Path, seconds: int) -> str:
 
 
 def accuracy(scratch: Path) -> None:
-    reference = " ".join(words(reading(long := scratch / "real.wav", 150)))
+    reference = " ".join(words(reading(long := scratch / "real.wav", LONG_SECONDS)))
     [offer] = thermogate_providers("openai/whisper-base", thermogate.Options())
     alone = WhisperModel(
         str(offer.folder), "cpu", compute_type="int8", cpu_threads=psutil.cpu_count()
@@ -107,14 +118,15 @@ def accuracy(scratch: Path) -> None:
         return " ".join(segment.text for segment in segments)
 
     def through(transcriber: thermogate.Transcriber, file: Path) -> str:
-        return " ".join(passage.text for passage in transcriber.transcribe(file))
+        return " ".join(passage.text or "" for passage in transcriber.transcribe(file))
 
     row("Audio", "faster-whisper alone", "Library", "Server", "Command, from start to exit")
     task = scratch / "base.toml"
     task.write_text(TASK.format("base"))
     with thermogate.Transcriber(task) as screened, Server(task) as server:
         create = server.client.audio.transcriptions.create
-        for name, file, turns in (("7 s", min(LIBRIVOX.glob("*.wav")), 7), ("150 s", long, 3)):
+        for file, turns in ((min(LIBRIVOX.glob("*.wav")), SHORT_TURNS), (long, LONG_TURNS)):
+            name = f"{len(read_wav(file)) / RATE:.0f} s"
             transcribe = command("transcribe", "--task", task, file)
             sides = {
                 "alone": partial(on_its_own, file),
@@ -136,7 +148,7 @@ def memory(scratch: Path) -> None:
     task = scratch / "task.toml"
     task.write_text(TASK.format("tiny"))
     thermogate.Transcriber(task).close()
-    for minutes in (3, 30):
+    for minutes in MEMORY_MINUTES:
         reading(file := scratch / "long.wav", minutes * 60)
         transcribe = command("transcribe", "--task", task, file)
         process = psutil.Popen(transcribe, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
