@@ -105,6 +105,25 @@ def test_odd_values_and_refusals_cost_no_mode(bench):
     assert (refused.reason, refused.detail) == ("invalid_input", "it is too dark")
 
 
+@pytest.mark.parametrize(
+    ("width", "cause"),
+    [
+        (6, "it returned a value of type set, which JSON can't hold"),
+        (7, "it returned NaN or infinity"),
+        (8, "holds itself"),
+        (9, "a key of type tuple"),
+        (10, "it raised KeyError at mine.py:26"),
+        (11, "it raised SystemExit"),
+    ],
+)
+def test_a_fault_names_its_cause_and_no_content(bench, width, cause):
+    with bench.engine(function(bench, MISBEHAVE)) as engine:
+        result = engine.run(square(width))
+    assert result.reason == "provider_rejected"
+    assert cause in result.detail
+    assert SECRET not in result.detail + bench.said
+
+
 def test_a_hung_function_is_ended_with_its_children_and_the_next_mode_runs(bench):
     modes = function(bench, MISBEHAVE), synthetic("next")
     with bench.engine(*modes, budget={"max_latency_ms": 1000}) as engine:
