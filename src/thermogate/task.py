@@ -1,5 +1,6 @@
 """The task: what to ask, within which limits, on which modes and sensors."""
 
+import re
 import shlex
 import sys
 from os import PathLike
@@ -128,6 +129,12 @@ class ModeEntry(_Table, frozen=True):
     options: dict[str, Any] = {}
     weights: Annotated[tuple[_Text, ...], Meta(max_length=1000)] = ()
     """For a function: the files and folders whose change makes its record stale."""
+    device: str | None = None
+    """Where it runs. By default, that is the CPU unless its plugin says otherwise."""
+
+    def __post_init__(self) -> None:
+        if self.device is not None and not re.fullmatch("cpu|igpu|gpu(:[0-9]{1,3})?", self.device):
+            raise ValueError('device must be "cpu", "gpu", a numbered GPU like "gpu:1", or "igpu"')
 
 
 class PluginEntry(_Table, frozen=True):

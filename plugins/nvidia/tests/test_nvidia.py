@@ -6,7 +6,7 @@ import pynvml
 import pytest
 
 import thermogate as tg
-from helpers import GIB, cli, lines, provider_source
+from helpers import GIB, cli, lines, provider_source, write_tree
 from thermogate.testing import SensorConformance
 from thermogate_nvidia import thermogate_sensors
 
@@ -26,6 +26,7 @@ class OldDriver:
         self.start, self.count = pynvml.NVML_SUCCESS, 1
         self.degrees, self.shutdown, self.slowdown, self.reasons = 50, 98, 86, 0
         self.free, self.highest = 6 * GIB, NOT_SUPPORTED
+        self.total = 8 * GIB
 
     def nvmlInitWithFlags(self, flags):
         return self.start
@@ -34,6 +35,14 @@ class OldDriver:
         return answer(out, self.count)
 
     def nvmlDeviceGetHandleByIndex_v2(self, index, out):
+        return pynvml.NVML_SUCCESS
+
+    def nvmlDeviceGetName(self, handle, out, size):
+        out.value = b"NVIDIA Stand-in"
+        return pynvml.NVML_SUCCESS
+
+    def nvmlDeviceGetUUID(self, handle, out, size):
+        out.value = b"GPU-0a1b2c3d"
         return pynvml.NVML_SUCCESS
 
     def nvmlDeviceGetTemperature(self, handle, sensor, out):
@@ -49,7 +58,7 @@ class OldDriver:
     def nvmlDeviceGetMemoryInfo(self, handle, out):
         if isinstance(self.free, pynvml.NVMLError):
             return self.free.value
-        out._obj.total, out._obj.free = 8 * GIB, self.free
+        out._obj.total, out._obj.free = self.total, self.free
         return pynvml.NVML_SUCCESS
 
 
@@ -65,6 +74,7 @@ class Driver(OldDriver):
 
 @pytest.fixture(params=[Driver, OldDriver])
 def driver(request, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr("thermogate_nvidia.why_no_driver", lambda: None)
     monkeypatch.setattr(pynvml, "nvmlLib", driver := request.param())
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
@@ -104,15 +114,44 @@ def test_heat(driver, change, thermal, headroom_c):
     assert reading.available_bytes == 6 * GIB - 128 * 2**20
 
 
-def test_unified_memory_leaves_the_figure_to_the_host(driver):
-    driver.free = NOT_SUPPORTED
-    assert not gpu().measures_memory
-    assert lines(cli("status", "--json").stdout)[0]["available_bytes"] > 0
+@pytest.mark.parametrize("change", [{"free": NOT_SUPPORTED}, {"total": 0, "free": 0}])
+def test_unified_memory_leaves_the_figure_to_the_host(driver, change):
+    vars(driver).update(change)
+    [status] = lines(cli("status", "--json").stdout)
+    assert status["gpus"][0]["shares_ram"]
+    assert status["gpus"][0]["available_bytes"] == status["available_bytes"] > 0
+
+
+@pytest.mark.parametrize(
+    ("visible", "is_used"),
+    [("0", True), ("1, 0", True), ("GPU-0a1b", True), ("1", False), ("", False), ("-1", False)],
+)
+def test_it_uses_only_the_gpus_that_cuda_may(driver, monkeypatch, visible, is_used):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert gpu().unavailable() == (None if is_used else "CUDA_VISIBLE_DEVICES hides it")
+
+
+def test_a_ladder_steps_down_from_a_full_gpu_to_the_cpu(driver, bench, only_the_gpu):
+    source = "import os\ndef load(): return lambda image: os.environ['CUDA_VISIBLE_DEVICES']"
+    write_tree(bench.folder, {"mine.py": source})
+    function = {"provider": "python", "model": "mine.py:load"}
+    modes = [function | {"name": device, "device": device} for device in ("gpu", "cpu")]
+    with bench.engine(*modes, sensors=only_the_gpu, allow_unmonitored_heat=True) as engine:
+        first = engine.run(bench.image)
+        driver.free = 2**20
+        second = engine.run(bench.image)
+    assert (first.mode, first.value, first.thermal) == ("gpu", "GPU-0a1b2c3d", "nominal")
+    assert (second.mode, second.value, second.thermal) == ("cpu", "-1", "unmonitored")
+    assert "gpu used no GPU memory" in bench.said
 
 
 def test_a_full_gpu_shows_in_status_but_holds_no_mode_that_runs_on_the_processor(driver):
     driver.free = 2**20
-    assert lines(cli("status", "--json").stdout)[0]["memory_pressure"] == "critical"
+    [status] = lines(cli("status", "--json").stdout)
+    assert status["available_bytes"] > 0
+    assert status["gpus"] == [
+        {"device": "gpu:0", "model": "NVIDIA Stand-in", "shares_ram": False, "available_bytes": 0}
+    ]
     with tg.Engine(
         tg.Task.from_dict({"modes": [{"provider": "synthetic", "model": "a"}]}),
         allow_unmonitored_heat=True,

@@ -10,15 +10,15 @@ asks again, until the answer is RUN or STOP. The first row that applies decides:
     no mode is left, but an attempt is planned    WAIT, for as long as that takes
     no mode is left, or there is no reading       WAIT, then STOP
     heat or memory is critical                    UNLOAD, if a mode is loaded
-    no mode has enough memory                     WAIT, then STOP
-    the best that has is too hot, or must rest    WAIT, then take the best that bears the heat,
-                                                  or STOP if there is none
+    no mode fits in RAM and its GPU               WAIT, then STOP
+    it is too hot for the best mode that fits     WAIT, then take the best whose limit allows
+                                                  this heat, or STOP if there is none
     that mode is below the floor                  STEP_DOWN to it
     that mode is not loaded                       LOAD it
     otherwise                                     RUN
 
-"WAIT, then" lasts for `max_wait_s`, counted from the last sign that the device is cooling. Heat is
-waited out, and a shortage of memory is not, because heat passes by itself and a step down lasts.
+"WAIT, then" lasts for `max_wait_s`, counted from the last sign that the device is cooling. A ladder
+waits out heat, which passes by itself, but steps down at once for memory, which may not.
 
 The engine, a server's readiness, qualification and the simulator all ask this one function.
 """
@@ -48,7 +48,7 @@ class Action(Enum):
 
 
 class Waiting(Struct, frozen=True):
-    """The most headroom that a wait has seen, and when it first saw it."""
+    """The progress of a wait: the most headroom seen so far, and when it was first seen."""
 
     since: float
     headroom_c: float
@@ -64,7 +64,7 @@ class Attempt(Struct, frozen=True):
 class LadderState(Struct, frozen=True):
     modes: Sequence[LocalMode]
     needs: Sequence[int]
-    """The free bytes that each mode needs, given what is loaded now."""
+    """The available RAM that each mode needs, given what is loaded now."""
     floor: int = 0
     loaded: bool = False
     qualifying: bool = False
@@ -88,7 +88,7 @@ class Decision(Struct, frozen=True):
 
 
 def decide(state: LadderState, reading: PlatformObservation | None, now: float) -> Decision:
-    """`reading` is `None` unless it is whole and fresh."""
+    """The next action. `reading` is `None` unless it is complete and recent."""
     if state.qualifying:
         return Decision(Action.WAIT, code=HoldCode.QUALIFYING, wait_s=POLL_S)
     if state.attempt and now >= state.attempt.due_at:
@@ -127,7 +127,7 @@ def decide(state: LadderState, reading: PlatformObservation | None, now: float) 
 
 
 def find_critical(reading: PlatformObservation) -> HoldCode | None:
-    """What is so bad that no model may stay in memory, if anything is."""
+    """Whether heat or memory is critical, so that every model must be unloaded."""
     if reading.thermal is ThermalState.CRITICAL:
         return HoldCode.HEAT
     if reading.memory_pressure is MemoryPressure.CRITICAL:

@@ -34,7 +34,7 @@ from thermogate.contracts.vision import TextRequest, VLMRequest, VLMResult
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
-# Named once, as each of these costs as much on every call as a rule does.
+# Module constants, because building these on every call would be slow.
 _READY = GateReason.READY
 _REQUESTS = (VLMRequest, TextRequest, ChatRequest)
 _SEQUENCES = (list, tuple, Sequence)
@@ -51,19 +51,19 @@ class _Buffer(Protocol[_T_co]):
 
 
 class Admission(Struct, frozen=True):
-    """Leave to run one mode once. The gate is busy until this goes to `finish` or `abort`."""
+    """Permission for one call. The gate is busy until this is passed to `finish` or `abort`."""
 
     mode_index: int
     queued_at: float
     started_at: float
     need_bytes: int = 0
-    """What the mode was admitted with, and must still have when it finishes."""
+    """The available memory that admission required, which is checked again after the call."""
     budget: EdgeBudget | None = None
-    """Its own limits on time, in place of the gate's."""
+    """Time limits for this call, in place of the gate's."""
 
 
 class Outlook(Struct, frozen=True):
-    """What would happen to fresh work now: `READY` with a mode, or the reason to hold."""
+    """What would happen to a new request now: `READY` with a mode, or the reason to hold it."""
 
     reason: GateReason
     mode_index: int | None = None
@@ -84,7 +84,10 @@ def _check_ladder(profile: ModalityProfile, modes: Sequence[LocalMode]) -> None:
 
 
 class ThermalGate:
-    """One task's session over a ladder of modes, best first. In-process and cooperative."""
+    """Checks heat, memory and time around each call, for a ladder of modes, best first.
+
+    It runs in the caller's process, so it can withhold a result but can't interrupt a call.
+    """
 
     def __init__(
         self,
@@ -114,10 +117,10 @@ class ThermalGate:
 
         self._closed = False
         self._counts = dict.fromkeys(GateReason, 0)
-        self._counting = threading.Lock()
+        self._counts_lock = threading.Lock()
         self._latest: tuple[GateReason | None, int | None] = (None, None)
-        # Whoever holds this is the one caller that may change anything below it.
-        self._turn = threading.Lock()
+        # Only the holder of this lock may change the attributes below.
+        self._call_lock = threading.Lock()
         self._in_flight: Admission | None = None
         self._floor = 0
         self._operations = 0
@@ -127,7 +130,7 @@ class ThermalGate:
         self._windows = [LatencyWindow(budget.window) for _ in modes]
         self._calls = [0] * len(modes)
         self._p95_ms: list[float | None] = [None] * len(modes)
-        self._pacer: Pacer | None = None  # Made when first asked, so it costs others nothing.
+        self._pacer: Pacer | None = None  # Created on first use, as most callers never pace.
 
     @property
     def mode_floor(self) -> int:
@@ -185,20 +188,20 @@ class ThermalGate:
         """
         check_finite("queued_at", queued_at)
         if self._closed:
-            return self._conclude(GateReason.CLOSED)
-        if not self._turn.acquire(blocking=False):
-            return self._conclude(GateReason.RESOURCES)
+            return self._record_outcome(GateReason.CLOSED)
+        if not self._call_lock.acquire(blocking=False):
+            return self._record_outcome(GateReason.RESOURCES)
         try:
             needs = needs or self._needs
             choice = self._check_before(queued_at, needs, budget or self._budget)
             if not isinstance(choice, int):
-                return self._conclude(choice)
+                return self._record_outcome(choice)
             self._floor = choice
             self._in_flight = Admission(choice, queued_at, self._now, needs[choice], budget)
             return self._in_flight
         finally:
             if self._in_flight is None:
-                self._turn.release()
+                self._call_lock.release()
 
     def finish(
         self,
@@ -208,35 +211,35 @@ class ThermalGate:
         paused_s: float = 0,
         slow_after_ms: float | None = None,
     ) -> ThermalOutcome[_T]:
-        """Release an admitted call's value, or hold it. `None` says that the call failed.
+        """Release an admitted call's value, or hold it. A value of `None` means the call failed.
 
-        Time for which the caller paused the call counts toward its age, but not its latency.
-        Where calls differ in size, `slow_after_ms` judges this one alone, in place of the p95.
+        `paused_s` counts toward the result's age, but not its latency. If `slow_after_ms` is given,
+        it is this call's latency limit, and the mode's p95 is not checked.
         """
-        self._land(admission)
+        self._end_in_flight(admission)
         try:
             reason = self._check_after(admission, value is None, paused_s, slow_after_ms)
             released = value if reason is _READY else None
-            return self._conclude(reason, admission.mode_index, released)
+            return self._record_outcome(reason, admission.mode_index, released)
         finally:
-            self._turn.release()
+            self._call_lock.release()
 
     def abort(
         self, admission: Admission, reason: GateReason, *, blameless: bool = False
     ) -> ThermalOutcome[Any]:
-        """Account for a call that was ended. `LATENCY` costs the mode, unless `blameless`."""
+        """Record a call that was cut short. `LATENCY` disables the mode, unless `blameless`."""
         if reason is GateReason.READY:
-            raise ContractError("reason must be one to hold")
-        self._land(admission)
+            raise ContractError("reason must be a hold's, not READY")
+        self._end_in_flight(admission)
         try:
             if reason is GateReason.LATENCY and not blameless:
-                self._time_call(admission)
+                self._record_latency(admission)
                 self._floor = admission.mode_index + 1
-            if self._pacer and self._tick():
+            if self._pacer and self._read_clock():
                 self._pacer.note_work(admission.started_at, self._now)
-            return self._conclude(reason, admission.mode_index)
+            return self._record_outcome(reason, admission.mode_index)
         finally:
-            self._turn.release()
+            self._call_lock.release()
 
     def wait_ms(self) -> float:
         """How long to wait before submitting, so that the call should end cool enough.
@@ -247,38 +250,39 @@ class ThermalGate:
         return self.outlook().wait_ms
 
     def outlook(self, needs: Sequence[int] | None = None) -> Outlook:
-        """Take a reading and say what `admit` would do. Spends no operation, moves no floor."""
+        """Take a reading and predict what `admit` would do, without counting an operation."""
         if self._closed:
             return Outlook(GateReason.CLOSED)
-        if not self._turn.acquire(blocking=False):
+        if not self._call_lock.acquire(blocking=False):
             return Outlook(GateReason.RESOURCES, wait_ms=ASK_AGAIN_S * 1000)
         try:
-            needs, self._pacer = needs or self._needs, self._pacer or Pacer()
-            reading = self._read() if self._tick() else GateReason.CLOCK
+            needs = needs or self._needs
+            self._pacer = self._pacer or Pacer()
+            reading = self._read() if self._read_clock() else GateReason.CLOCK
             if not isinstance(reading, PlatformObservation):
                 is_over = self._closed or self._floor == len(self._modes)
                 return Outlook(reading, wait_ms=0 if is_over else ASK_AGAIN_S * 1000)
             index = self._first_fit(reading, needs)
             reason = GateReason.RESOURCES if index is None else GateReason.READY
-            return Outlook(reason, index, reading, self._pace(self._pacer, reading, needs) * 1000)
+            return Outlook(reason, index, reading, self._wait_s(self._pacer, reading, needs) * 1000)
         finally:
-            self._turn.release()
+            self._call_lock.release()
 
     def bears_best_mode(self, reading: PlatformObservation, needs: Sequence[int]) -> bool:
-        """Whether the best mode that there is memory for bears this heat. It changes nothing."""
+        """Whether it is cool enough for the best mode that fits in memory. Has no side effects."""
         if admission := self._in_flight:  # That call has taken its memory already.
             needs = [0 if at == admission.mode_index else need for at, need in enumerate(needs)]
         index = self._best_with_memory(reading, needs)
         return index is not None and self._modes[index].bears_heat(reading)
 
     def note_work(self, started_at: float) -> None:
-        """Tell the pacer of work since then that was no call, such as loading a model."""
+        """Tell the pacer about work other than a call, such as loading a model, that ends now."""
         with self._between_calls():
-            if self._pacer and self._tick():
+            if self._pacer and self._read_clock():
                 self._pacer.note_work(started_at, self._now)
 
     def next_session(self, modes: Sequence[LocalMode], floor: int) -> "ThermalGate":
-        """Close this gate, and open one that keeps only what was learnt of the device's heat."""
+        """Close this gate and return a new one, which keeps only the pacer's heat model."""
         self.close()
         gate = ThermalGate(
             self._profile,
@@ -329,12 +333,12 @@ class ThermalGate:
 
     @contextlib.contextmanager
     def _between_calls(self) -> Iterator[None]:
-        if not self._turn.acquire(blocking=False):
+        if not self._call_lock.acquire(blocking=False):
             raise ContractError("the gate can't be changed while a call is in flight")
         try:
             yield
         finally:
-            self._turn.release()
+            self._call_lock.release()
 
     def _check_before(
         self, queued_at: float, needs: Sequence[int], budget: EdgeBudget
@@ -343,7 +347,7 @@ class ThermalGate:
             self._closed = True
             return GateReason.LIMIT
         self._operations += 1
-        if not self._tick():
+        if not self._read_clock():
             return GateReason.CLOCK
         reading = self._read()
         if not isinstance(reading, PlatformObservation):
@@ -356,9 +360,10 @@ class ThermalGate:
     def _check_after(
         self, admission: Admission, failed: bool, paused_s: float, slow_after_ms: float | None
     ) -> GateReason:
-        budget, index = admission.budget or self._budget, admission.mode_index
+        budget = admission.budget or self._budget
+        index = admission.mode_index
         closed_meanwhile = self._closed
-        worst_ms = self._time_call(admission, paused_s)
+        worst_ms = self._record_latency(admission, paused_s)
         slow = worst_ms is not None and worst_ms > budget.max_latency_ms
         if slow_after_ms is not None:
             slow = not is_fresh(admission.started_at + paused_s, self._now, slow_after_ms)
@@ -386,8 +391,8 @@ class ThermalGate:
             return GateReason.RESOURCES
         return _READY
 
-    def _tick(self) -> bool:
-        """Read the clock. One that can't be trusted closes the gate."""
+    def _read_clock(self) -> bool:
+        """Read the clock, and return whether it worked. If it didn't, close the gate."""
         now = self._clock.read()
         if now is None:
             self._closed = True
@@ -398,19 +403,20 @@ class ThermalGate:
     def _read(self) -> PlatformObservation | GateReason:
         """Take a reading, and judge its age by the clock as read after the sensor returns."""
         try:
-            seen: object = self._observe()
+            observed: object = self._observe()
         except Exception:
-            seen = None
+            observed = None
         self._reading = None
         if self._closed:
             return GateReason.CLOSED
-        if not self._tick():
+        if not self._read_clock():
             return GateReason.CLOCK
         max_age_ms = self._budget.max_observation_age_ms
-        reading = check_reading(seen, self._now, max_age_ms, self._heat_monitored)
+        reading = check_reading(observed, self._now, max_age_ms, self._heat_monitored)
         if reading is None or reading.observed_at < self._last_observed_at:
             return GateReason.OBSERVATION
-        self._reading, self._last_observed_at = reading, reading.observed_at
+        self._reading = reading
+        self._last_observed_at = reading.observed_at
         if self._pacer:
             self._pacer.note_reading(self._now, reading)
         return reading
@@ -428,20 +434,20 @@ class ThermalGate:
                 return index
         return None
 
-    def _pace(self, pacer: Pacer, reading: PlatformObservation, needs: Sequence[int]) -> float:
-        """Heat passes and the floor never moves back, so the best mode is worth waiting for."""
+    def _wait_s(self, pacer: Pacer, reading: PlatformObservation, needs: Sequence[int]) -> float:
+        """Wait for the best mode, because heat is temporary and a step down is not."""
         if (index := self._best_with_memory(reading, needs)) is not None:
             return pacer.wait_s(self._now, reading, index, self._modes[index].max_thermal)
         return ASK_AGAIN_S if self._floor < len(self._modes) else 0
 
-    def _land(self, admission: Admission) -> None:
+    def _end_in_flight(self, admission: Admission) -> None:
         if admission is None or admission is not self._in_flight:
             raise ContractError("admission must be the one in flight")
         self._in_flight = None
 
-    def _time_call(self, admission: Admission, paused_s: float = 0) -> float | None:
-        """Record the call that just ended. Gives the worse of its time and its mode's p95."""
-        if not self._tick():
+    def _record_latency(self, admission: Admission, paused_s: float = 0) -> float | None:
+        """Record the call that just ended. Returns its latency or its mode's p95, if higher."""
+        if not self._read_clock():
             return None
         index = admission.mode_index
         duration_ms = elapsed(
@@ -451,10 +457,10 @@ class ThermalGate:
         self._p95_ms[index] = p95_ms = self._windows[index].add(duration_ms, self._now)
         return duration_ms if duration_ms > p95_ms else p95_ms
 
-    def _conclude(
+    def _record_outcome(
         self, reason: GateReason, mode_index: int | None = None, value: _T | None = None
     ) -> ThermalOutcome[_T]:
-        with self._counting:
+        with self._counts_lock:
             self._counts[reason] += 1
         self._latest = (reason, mode_index)
         return ThermalOutcome(value, reason, mode_index, self._report(reason, mode_index))

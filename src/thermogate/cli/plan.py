@@ -161,7 +161,11 @@ def _describe(mode: _Mode, subject: Subject, tiers: list[DeviceTier]) -> _Line:
     plan, size = planned.plan, planned.size
     total = plan.estimate.total_bytes or 0
     is_text = size is not None and not size.pixel_bytes
-    return plan.to_dict() | {
+    fields = plan.to_dict()
+    if planned.gpu and planned.gpu.spare_bytes < 0:
+        fields |= {"outcome": "abstain", "tier_name": None, "tier_available_bytes": None}
+        fields["estimate"] |= {"reason_code": "memory_budget_exceeded", "field_name": "gpu"}
+    return fields | {
         **({"input": "text"} if is_text else {}),
         "tiles": size.tiles if size else plan.preprocessing.tile_count * plan.preprocessing.frames,
         "spare_bytes": {tier.name: tier.available_bytes - total for tier in plan.candidates},
@@ -173,6 +177,7 @@ def _describe(mode: _Mode, subject: Subject, tiers: list[DeviceTier]) -> _Line:
         "input_tokens": size and size.input_tokens,
         "max_output_tokens": size and size.max_output_tokens,
         "predicted_ms": planned.predicted_ms,
+        "gpu": msgspec.to_builtins(planned.gpu),
     }
 
 
@@ -188,6 +193,9 @@ def _print_tables(lines: list[list[_Line]], modes: list[_Mode], own_tier: str | 
         columns = (f">{mode.name} [{number}]" for number, mode in enumerate(modes, start=1))
         rows = (_tier_row(tier, worst, own_tier) for tier in candidates)
         print_table(("Tier", ">Available", *columns), rows)
+    if on_gpus := [line for group in lines for line in group if line.get("gpu")]:
+        click.echo()
+        print_table(("Input", "Mode", "GPU", ">GPU peak", ">To spare"), map(_gpu_row, on_gpus))
     click.echo()
     for number, mode in enumerate(modes, start=1):
         click.echo(printable(f"[{number}] {_provenance(mode.origin)}"))
@@ -209,14 +217,21 @@ def _input_row(line: _Line) -> tuple[str, ...]:
     )
 
 
-def _tier_row(tier: _Line, plans: list[_Line], own_tier: str | None) -> tuple[str, ...]:
-    def cell(spare: int | None) -> str:
-        if spare is None:
-            return "unknown"
-        return format_bytes(spare) if spare >= 0 else f"no: {format_bytes(-spare)} short"
+def _gpu_row(line: _Line) -> tuple[str, ...]:
+    gpu = line["gpu"]
+    peak = format_bytes(gpu["peak_bytes"])
+    return line["input"], line["mode"], gpu["model"], peak, _format_spare(gpu["spare_bytes"])
 
+
+def _format_spare(spare: int | None) -> str:
+    if spare is None:
+        return "unknown"
+    return format_bytes(spare) if spare >= 0 else f"no: {format_bytes(-spare)} short"
+
+
+def _tier_row(tier: _Line, plans: list[_Line], own_tier: str | None) -> tuple[str, ...]:
     name = tier["name"] + (" (this host)" if tier["name"] == own_tier else "")
-    cells = (cell(plan["spare_bytes"].get(tier["name"])) for plan in plans)
+    cells = (_format_spare(plan["spare_bytes"].get(tier["name"])) for plan in plans)
     return name, format_bytes(tier["available_bytes"]), *cells
 
 

@@ -56,13 +56,12 @@ def command(
             all_qualified &= kept is not None
             for mode, failure in failures.items():
                 fields = _fields(mode, failure, kept=mode is kept)
-                rows.append(_row(mode.label, fields, tuning))
+                rows.append((mode.label, fields))
                 if as_json:
                     with display.paused():
                         print_json(fields)
     if not as_json:
-        headings = ("Mode", ">Typical", ">Slowest", ">Load", ">Peak", ">Per call", "Heat", "Result")
-        print_table(headings, rows)
+        _print_table(rows, tuning)
     if not all_qualified:
         sys.exit(ExitStatus.HELD)
 
@@ -76,7 +75,9 @@ def _qualify_each(task: Task, tuning: bool, display: Display) -> Iterator[Compar
             budget = job.budget(task, jobs)
             qualifier = Qualifier(device, budget, display)
             if tuning:
-                families = Selector(task, lambda _: None).fetched_families(job)
+                names = {mode.name for mode in modes}
+                fetched = Selector(task, lambda _: None).fetched_families(job)
+                families = [family for family in fetched if family.chosen().name in names]
                 comparisons = (_tune(qualifier, family, display) for family in families)
             else:
                 comparisons = (compare(qualifier, [mode]) for mode in modes)
@@ -121,6 +122,8 @@ def _fields(mode: Mode, failure: str | None, *, kept: bool) -> dict[str, Any]:
         "peak_bytes": record.peak_bytes,
         "resident_bytes": record.resident_bytes,
         "required_available_bytes": record.call_need_bytes,
+        "gpu": record.gpu and record.gpu.model,
+        "gpu_peak_bytes": record.gpu_cost and record.gpu_cost.peak_bytes,
         "thermal": record.worst_thermal or "unmonitored",
         "max_thermal": str(mode.for_gate().max_thermal),
         "synthetic": record.synthetic,
@@ -128,15 +131,27 @@ def _fields(mode: Mode, failure: str | None, *, kept: bool) -> dict[str, Any]:
     }
 
 
-def _row(label: str, line: dict[str, Any], tuning: bool) -> tuple[str, ...]:
+def _print_table(lines: list[tuple[str, dict[str, Any]]], tuning: bool) -> None:
+    rows = [{"Mode": label} | _cells(line, tuning) for label, line in lines]
+    headings = ["Mode", ">Typical", ">Slowest", ">Load", ">Peak", ">Per call", "Heat", "Result"]
+    if any(">GPU peak" in row for row in rows):
+        headings.insert(headings.index("Heat"), ">GPU peak")
+    print_table(headings, [[row.get(heading, "") for heading in headings] for row in rows])
+
+
+def _cells(line: dict[str, Any], tuning: bool) -> dict[str, str]:
     if not line["qualified"]:
-        return label, *[""] * 6, f"not qualified: {line['why']}"
+        return {"Result": f"not qualified: {line['why']}"}
     result = ("kept" if line["kept"] else "slower") if tuning else "qualified"
-    return (
-        label,
-        *(f"{line[key] / 1000:.2f} s" for key in ("typical_ms", "slowest_ms", "load_ms")),
-        format_bytes(line["peak_bytes"]),
-        format_bytes(line["required_available_bytes"]),
-        line["thermal"],
-        f"{result} (synthetic)" if line["synthetic"] else result,
-    )
+    cells = {
+        ">Typical": f"{line['typical_ms'] / 1000:.2f} s",
+        ">Slowest": f"{line['slowest_ms'] / 1000:.2f} s",
+        ">Load": f"{line['load_ms'] / 1000:.2f} s",
+        ">Peak": format_bytes(line["peak_bytes"]),
+        ">Per call": format_bytes(line["required_available_bytes"]),
+        "Heat": line["thermal"],
+        "Result": f"{result} (synthetic)" if line["synthetic"] else result,
+    }
+    if line["gpu_peak_bytes"] is not None:
+        cells[">GPU peak"] = format_bytes(line["gpu_peak_bytes"])
+    return cells

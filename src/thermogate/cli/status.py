@@ -13,12 +13,13 @@ from thermogate.cli.common import json_option, print_json, task_option, unmonito
 from thermogate.cli.tables import format_table
 from thermogate.contracts.catalog import HostFacts
 from thermogate.contracts.errors import PluginError, ThermogateError
-from thermogate.contracts.plugins import Host, Offer, SensorDetail
+from thermogate.contracts.plugins import Host, SensorDetail
 from thermogate.contracts.printing import format_bytes, printable
 from thermogate.device.clock import boot_clock
+from thermogate.device.gpus import Gpu, MissingGpuError
 from thermogate.device.hardware import read_facts
 from thermogate.device.sensors import SensorSet
-from thermogate.device.status import Status, capture, read_status
+from thermogate.device.status import GpuStatus, Status, capture, read_status
 from thermogate.device.tiers import Tiers
 from thermogate.device.wording import describe_headroom
 from thermogate.registry.discovery import Registry
@@ -60,9 +61,9 @@ def command(
     registry, facts = Registry(task.plugins), read_facts(root)
     tier = _tier(registry, facts)
     with SensorSet(task, registry, Host(boot_clock, root)) as sensors:
-        if offers := _named_offers(task, registry):
-            sensors.serve(offers)
-        read = functools.partial(read_status, sensors, facts, tier)
+        placements = _place_modes(task, registry, sensors)
+        sensors.set_placements(placements)
+        read = functools.partial(read_status, sensors, facts, tier, placements)
         status = read()
         if capture_dir:
             count = capture(sensors, root, capture_dir)
@@ -74,18 +75,23 @@ def command(
             _watch(read, as_json)
 
 
-def _named_offers(task: Task, registry: Registry) -> list[Offer]:
-    """The task's modes, since what a GPU's sensor counts for depends on where they run."""
-    offers: list[Offer] = []
+def _place_modes(task: Task, registry: Registry, sensors: SensorSet) -> list[Gpu | None]:
+    """The GPU that each of the task's modes runs on, or `None` for the CPU."""
+    placements = []
     for index, entry in enumerate(task.modes):
         key = f"modes[{index}]"
         name = entry.provider if isinstance(entry.provider, str) else entry.provider[0]
         try:
             plugin = registry.named(Kind.PROVIDERS, name, f"{key}.provider", task.source)
-            offers += plugin.offers(model=entry.model, options=task.options(entry.options, key))
-        except ThermogateError:  # No reason to hide the readings. It is taken to run on the CPU.
-            offers.append(Offer())
-    return offers
+            offers = plugin.offers(model=entry.model, options=task.mode_options(entry, key))
+            on_accelerator = [offer.on_accelerator for offer in offers]
+        except ThermogateError:  # A broken mode is no reason to hide the readings.
+            on_accelerator = [False]
+        try:
+            placements += [sensors.gpus.find(entry.device, each) for each in on_accelerator]
+        except MissingGpuError as error:
+            click.echo(f"thermogate: {key} can't run, as {error}.", err=True)
+    return placements
 
 
 def _tier(registry: Registry, facts: HostFacts) -> str | None:
@@ -138,11 +144,22 @@ def _render(status: Status) -> str:
         "Tier": printable(tier),
         "Heat": heat + synthetic,
         "Memory": memory + synthetic,
+        **{gpu.device: _describe_gpu(gpu) for gpu in status.gpus},
         "Work": click.style(printable(verdict), fg="green" if status.admitted else "yellow"),
     }
     lines = [click.style(f"{name:8}", bold=True) + fact for name, fact in facts.items()]
     table = format_table(("Sensor", ">Reading", ">Limit", "Note"), map(_row, status.sensors))
     return "\n".join([*lines, "", table])
+
+
+def _describe_gpu(gpu: GpuStatus) -> str:
+    if gpu.available_bytes is None:
+        memory = "unknown"
+    elif gpu.shares_ram:
+        memory = "shares the host's memory"
+    else:
+        memory = f"{format_bytes(gpu.available_bytes)} available"
+    return f"{printable(gpu.model)}, {memory}"
 
 
 def _row(detail: SensorDetail) -> tuple[str, ...]:

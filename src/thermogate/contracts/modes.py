@@ -104,12 +104,19 @@ class LocalMode(Struct, frozen=True):
     """Headroom that a call needs, beyond what is already resident."""
     max_thermal: ThermalState = ThermalState.NOMINAL
     max_memory_pressure: MemoryPressure = MemoryPressure.NORMAL
+    gpu: int | None = None
+    """The index of the GPU that it runs on, in a reading's `gpus`."""
+    required_gpu_bytes: int = 0
+    """More than this must be available on that GPU, so a full one fits no mode."""
 
     def __post_init__(self) -> None:
         check_digest("adapter_digest", self.adapter_digest)
         check_digest("qualification_digest", self.qualification_digest)
         check_type("capabilities", self.capabilities, ProviderCapabilityEnvelope)
         check_whole("required_available_bytes", self.required_available_bytes, 0)
+        if self.gpu is not None:
+            check_whole("gpu", self.gpu, 0)
+        check_whole("required_gpu_bytes", self.required_gpu_bytes, 0)
         check_type("max_thermal", self.max_thermal, ThermalState)
         check_type("max_memory_pressure", self.max_memory_pressure, MemoryPressure)
         if self.max_thermal is ThermalState.CRITICAL:
@@ -118,13 +125,22 @@ class LocalMode(Struct, frozen=True):
             raise ContractError("max_memory_pressure must be below critical")
 
     def bears_heat(self, reading: PlatformObservation) -> bool:
-        """Whether the reading is cool enough. The gate has already ruled on unknown heat."""
+        """Whether the reading is cool enough. Unknown heat passes, as it is checked earlier."""
+        if self.gpu is not None:
+            reading = reading.for_gpu(self.gpu)
         return reading.thermal is None or reading.thermal <= self.max_thermal
 
     def has_memory(self, reading: PlatformObservation, need_bytes: int) -> bool:
+        """Whether `need_bytes` of RAM are available, and enough on the mode's GPU."""
         return (
             reading.memory_pressure is not None
             and reading.memory_pressure <= self.max_memory_pressure
             and reading.available_bytes is not None
             and reading.available_bytes >= need_bytes
+            and (self.gpu is None or self.has_gpu_memory(reading))
         )
+
+    def has_gpu_memory(self, reading: PlatformObservation) -> bool:
+        if self.gpu is None:
+            return True
+        return (reading.gpu_available_bytes(self.gpu) or 0) > self.required_gpu_bytes

@@ -45,9 +45,9 @@ class Offer:
     synthetic: bool = False
     """A synthetic offer is used only when a task names its plugin, and results say so."""
     on_accelerator: bool = False
-    """Such a sensor's memory counts only when such a mode is on the ladder.
+    """Whether it is a model that runs on a GPU or NPU, or a sensor that reads only one.
 
-    Its heat always holds work, but counts as monitoring only when every mode is such a mode.
+    Such a sensor's memory and heat monitoring count only for the modes on its GPU.
     """
 
     def unavailable(self) -> str | None:
@@ -60,6 +60,14 @@ class Sensor(Offer, ABC):
 
     measures_heat: bool = True
     measures_memory: bool = False
+    gpu_index: int = 0
+    """With `on_accelerator`: the number that a task's `device` names it by."""
+    gpu_model: str = ""
+    """A record that was measured on a GPU of another model is stale."""
+    gpu_environment: Mapping[str, str] = {}
+    """The variables that make a worker use only this GPU. `-1` in each must hide every GPU."""
+    has_integrated_gpu: bool = False
+    """Whether the chip that it reads has a GPU, which shares its heat and the host's RAM."""
 
     @abstractmethod
     def observe(self) -> PlatformObservation:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from thermogate.contracts.checks import check_finite, check_type, check_whole
 
@@ -39,6 +40,16 @@ class MemoryPressure(_Severity):
     CRITICAL = 2
 
 
+class GpuReading(Struct, frozen=True):
+    """One GPU's part of a reading. If any of its sensors can't be read, all of it is `None`."""
+
+    index: int
+    available_bytes: int | None = None
+    """Of its own memory or, if it has none, of the host's."""
+    thermal: ThermalState | None = None
+    headroom_c: float | None = None
+
+
 class PlatformObservation(Struct, frozen=True):
     """One reading. `None` means unknown, which is never taken as good."""
 
@@ -50,6 +61,8 @@ class PlatformObservation(Struct, frozen=True):
     """What may still be allocated, beyond what is resident."""
     headroom_c: float | None = None
     """Degrees left before throttling; negative once past it."""
+    gpus: tuple[GpuReading, ...] = ()
+    """Filled in when sensors are combined. A GPU's own sensor reports in the fields above."""
 
     def __post_init__(self) -> None:
         check_finite("observed_at", self.observed_at)
@@ -62,6 +75,16 @@ class PlatformObservation(Struct, frozen=True):
             check_whole("available_bytes", self.available_bytes, 0)
         if self.headroom_c is not None:
             check_finite("headroom_c", self.headroom_c)
+
+    def gpu_available_bytes(self, index: int) -> int | None:
+        return next((gpu.available_bytes for gpu in self.gpus if gpu.index == index), None)
+
+    def for_gpu(self, index: int | None) -> "PlatformObservation":
+        """The reading for work on this GPU, whose heat can be known where the CPU's is not."""
+        for gpu in self.gpus:
+            if gpu.index == index and self.thermal is None:
+                return replace(self, thermal=gpu.thermal, headroom_c=gpu.headroom_c)
+        return self
 
 
 def heat_limit(

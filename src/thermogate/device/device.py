@@ -34,11 +34,11 @@ class Work:
         self._lost_s = 0.0
 
     def lost_s(self, now: float) -> float:
-        """The time that it has lost to pauses and to a lower clock."""
+        """The time lost to pauses and to a lower CPU clock."""
         return self._lost_s + (1 - self._speed) * (now - self._changed_at)
 
     def set_speed(self, speed: float, now: float) -> None:
-        """0 pauses it."""
+        """Set its speed, as a fraction of full speed. 0 pauses it."""
         if speed == 0 and self._speed > 0:
             self._backend.pause()
         elif speed > 0 and self._speed == 0:
@@ -49,7 +49,10 @@ class Work:
 
 
 class Device:
-    """Any thread may use it. All work goes through `working`, so one governor sees all heat."""
+    """The sensors and the governor. Thread-safe.
+
+    All work goes through `working`, so that one governor sees every source of heat.
+    """
 
     def __init__(
         self,
@@ -63,11 +66,11 @@ class Device:
         """Once set, from any thread, every wait and every call ends."""
         self.sleep: Callable[[float], object] = self.stop.wait
         self.warnings: set[str] = set()
-        """What the user has been told about this host, so that it is said once."""
+        """The warnings already shown, so that none is repeated."""
         self.speed = 1.0 if clock_control else None
-        """The cap on the CPU's clock, as a share of the one that was found."""
+        """The cap on the CPU's clock, as a fraction of its original speed."""
         self.paused_s = 0.0
-        """For how long work has been paused for heat, in all."""
+        """The total time for which work has been paused because of heat."""
         self._clock_control = clock_control
         self._governor = Governor(clock_control.speeds()) if clock_control else Governor()
         self._lock = threading.Lock()
@@ -77,26 +80,26 @@ class Device:
         self._idle_timer: threading.Timer | None = None
 
     def observe(self, timeout_s: float = MAX_READ_S) -> PlatformObservation:
-        """A reading, of which any part may be unknown."""
+        """Read the sensors. Any part of the reading may be unknown."""
         reading = self.sensors.observe(timeout_s)
         with self._lock:
-            self._governor.note_reading(self.clock(), reading)
+            self._governor.note_reading(self.clock(), self.sensors.for_pacing(reading))
         return reading
 
     def read(self) -> PlatformObservation | None:
         """A reading that a gate would accept, or `None`."""
-        return self.sensors.if_whole(self.observe())
+        return self.sensors.if_complete(self.observe())
 
     def rest_s(self, reading: PlatformObservation, pace: Pace) -> float:
-        """How long to wait before starting such work, and ask again; 0 to start it now."""
+        """How long to wait before asking again whether to start this work, or 0 to start now."""
         with self._lock:
-            rest_s = self._governor.rest_s(self.clock(), reading, pace)
+            rest_s = self._governor.rest_s(self.clock(), self.sensors.for_pacing(reading), pace)
             self._apply_speed()
         return rest_s
 
     @contextlib.contextmanager
     def working(self, backend: Pausable, pace: Pace, *, background: bool) -> Iterator[Work]:
-        """Account for a load or a call. `background` work is paused while any other runs."""
+        """Track a load or a call while it runs. `background` work pauses for any other."""
         with self._lock:
             work = Work(backend, self.clock(), pace, background)
             self._in_flight.append(work)
@@ -110,12 +113,12 @@ class Device:
                 self._schedule()
 
     def govern(self, work: Work, reading: PlatformObservation) -> float:
-        """Pause or resume the work, as this reading calls for. Says how soon to call again."""
+        """Pause or resume the work for this reading. Returns the seconds until the next check."""
         with self._lock:
-            if work not in self._find_runnable():
+            if work not in self._runnable_work():
                 return SLICE_S
             now = self.clock()
-            run_for_s = self._governor.run_for_s(now, reading, work.pace)
+            run_for_s = self._governor.run_for_s(now, self.sensors.for_pacing(reading), work.pace)
             if run_for_s:
                 work.too_hot_since = None
             elif work.too_hot_since is None:
@@ -124,7 +127,7 @@ class Device:
             self._schedule()
         return run_for_s or SLICE_S
 
-    def _find_runnable(self) -> list[Work]:
+    def _runnable_work(self) -> list[Work]:
         return [work for work in self._in_flight if not work.background] or self._in_flight
 
     def _apply_speed(self) -> None:
@@ -135,7 +138,7 @@ class Device:
         if governor.speed != self.speed:
             try:
                 control.set_speed(governor.speed)
-            except OSError:  # The kernel or another program has the cap, so go on by pausing.
+            except OSError:  # Something else controls the clock, so fall back to pausing.
                 governor.lift_cap(self.clock(), for_s=_RETRY_CLOCK_S)
                 with contextlib.suppress(OSError):
                     control.set_speed(governor.speed)
@@ -150,7 +153,7 @@ class Device:
         self._idle_timer.start()
 
     def _lift_cap_if_idle(self) -> None:
-        """A cap slows the whole host, so it must not outlast the work."""
+        """Remove the clock cap once work has stopped, since it slows the whole host."""
         with self._lock:
             self._idle_timer = None
             if self.stop.is_set():
@@ -162,7 +165,7 @@ class Device:
                 self._apply_speed()
 
     def _schedule(self) -> None:
-        now, runnable = self.clock(), self._find_runnable()
+        now, runnable = self.clock(), self._runnable_work()
         running = [work for work in runnable if work.too_hot_since is None]
         for work in self._in_flight:
             work.set_speed(self._governor.speed if work in running else 0, now)

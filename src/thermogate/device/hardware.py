@@ -1,4 +1,4 @@
-"""The kind of machine that this is, never which one: no host name, address or serial number."""
+"""Describes the hardware, with nothing that identifies it: no host name, address or serial."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ _ROOT = Path("/")
 def describe_hardware() -> str:
     """What a qualification is bound to: system, processor, board, usable cores and memory."""
     facts, cores, quota = _host_facts(), count_cores(), cpu_quota()
-    # Boards that share a processor don't share its cooling. A Pi's is in its cpuinfo already.
+    # Boards with the same processor can differ in cooling. A Pi's cpuinfo already names its board.
     board = "" if facts.board in facts.processor else facts.board
     limited = f" with a quota of {quota:g}" if quota < cores else ""
     size = f"{cores} cores{limited}, {round(facts.memory_bytes / 2**30)} GiB"
@@ -80,7 +80,7 @@ def read_facts(root: Path = _ROOT) -> HostFacts:
 
 
 def fact_files(root: Path) -> dict[str, str]:
-    """The files that the facts come from, by path, less the lines that could identify a device."""
+    """The contents of the files behind `read_facts`, by path, without identifying lines."""
     paths = [f"{tree}/{name}" for tree in _DEVICE_TREES for name in ("model", "compatible")]
     files = {path: _read(root / path) for path in (*paths, _PRODUCT, "proc/sys/kernel/arch")}
     kept = re.findall(rf"(?m)^(?:{_PROCESSOR_KEYS})\s*: .+\n?", _read(root / "proc/cpuinfo"))

@@ -28,7 +28,7 @@ def open_device(
 
 
 def _find_clock_control(task: Task, registry: Registry, host: Host) -> ClockControl:
-    """The one that the task names, or the first installed that can serve this host."""
+    """The clock control that the task names, or else the first that works on this host."""
     plugins, options = registry.of_kind(Kind.CLOCKS), task.options()
     if task.clock:
         plugins = [registry.named(Kind.CLOCKS, task.clock.name, "clock.name", task.source)]

@@ -20,15 +20,17 @@ class Reader:
         self._requests: queue.SimpleQueue[list[_Answer] | None] = queue.SimpleQueue()
         self._finished: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.overdue = False
-        self._turn = threading.Lock()
-        self._thread = threading.Thread(target=self._serve, name="thermogate-sensors", daemon=True)
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(
+            target=self._read_on_request, name="thermogate-sensors", daemon=True
+        )
         self._thread.start()
 
     def read(self, timeout_s: float) -> list[_Answer]:
-        """Each sensor's reading, or what went wrong with it."""
+        """Each sensor's reading, or a description of its failure."""
         answers: list[_Answer] = []
-        with self._turn:
-            # Nothing queues behind a hung read, and what it gives at last is too old to use.
+        with self._lock:
+            # Don't queue behind a hung read. Its answer is discarded, as it will be too old.
             if not self.overdue or self._wait(timeout_s):
                 self.overdue = True
                 self._requests.put(answers)
@@ -48,7 +50,7 @@ class Reader:
         self.overdue = False
         return True
 
-    def _serve(self) -> None:
+    def _read_on_request(self) -> None:
         while (answers := self._requests.get()) is not None:
             for sensor in self._sensors:
                 try:
@@ -59,5 +61,5 @@ class Reader:
                     answers.append(f"raised {type(error).__name__}")
             self._finished.put(None)
         for sensor in self._sensors:
-            with contextlib.suppress(Exception):  # Nobody is left to tell.
+            with contextlib.suppress(Exception):  # There is no caller left to report to.
                 sensor.close()

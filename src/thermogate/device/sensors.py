@@ -3,20 +3,22 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
 from thermogate.admission.timing import check_reading
 from thermogate.contracts.errors import ConfigurationError, PluginError
-from thermogate.contracts.plugins import Host, Offer, Sensor, SensorDetail
+from thermogate.contracts.plugins import Host, Sensor, SensorDetail
 from thermogate.contracts.readings import (
+    GpuReading,
     MemoryPressure,
     PlatformObservation,
     ThermalState,
     judge_heat,
 )
+from thermogate.device.gpus import Gpu, Gpus
 from thermogate.device.reader import MAX_READ_S, Reader
 from thermogate.registry.discovery import Registry
 from thermogate.registry.hooks import Kind
@@ -34,7 +36,10 @@ _BUT_A_GPU = " but a GPU's or NPU's, which says nothing of a model on the CPU"
 
 
 class SensorSet:
-    """Several sensors as one: the worst state, the least headroom and the oldest stamp."""
+    """Several sensors as one: the worst state, the least headroom and the oldest timestamp.
+
+    A reading's memory is the host's RAM. Each GPU's is reported apart, in its `gpus`.
+    """
 
     def __init__(self, task: Task, registry: Registry, host: Host) -> None:
         self.clock = host.clock
@@ -42,47 +47,55 @@ class SensorSet:
         self.unused: list[SensorDetail] = []
         self.broken: list[PluginError] = []
         self.fault = ""
-        """Why the latest reading was not whole."""
+        """Why the latest reading was incomplete, or empty if it wasn't."""
         self.on_reading: Callable[[PlatformObservation], None] = lambda _: None
         self._max_age_ms = task.budget.max_observation_age_ms
         self._ceiling_c = task.max_temp_c
         self._may_be_unmonitored = task.allow_unmonitored_heat
         if task.sensors:
-            self._take_named(task, registry, host)
+            self._open_named(task, registry, host)
         else:
-            self._take_installed(task, registry, host)
-        self._thermometers = [sensor for sensor in self.sensors if sensor.measures_heat]
-        self.heat_monitored = any(not sensor.on_accelerator for sensor in self._thermometers)
-        """Whether a sensor reads the chip that does the work: the CPU, until `serve` says."""
+            self._open_installed(task, registry, host)
+        self._heat_sensors = [sensor for sensor in self.sensors if sensor.measures_heat]
+        self._monitors_host = any(not sensor.on_accelerator for sensor in self._heat_sensors)
+        self.heat_monitored = self._monitors_host
+        """Whether every mode's chip has a heat sensor. Before `set_placements`, that is the CPU."""
+        self.gpus = Gpus(self.sensors)
+        self._gpus_in_use: set[int | None] = set()
         self.synthetic = any(sensor.synthetic for sensor in self.sensors)
-        self._pools = [sensor for sensor in self.sensors if sensor.measures_memory]
+        self._memory_sensors = [
+            s for s in self.sensors if s.measures_memory and not s.on_accelerator
+        ]
         self._reader = Reader(self.sensors)
 
-    def serve(self, offers: Iterable[Offer]) -> None:
-        """Say which modes will run, before asking whether these sensors can gate them.
+    def set_placements(self, gpus: Sequence[Gpu | None]) -> None:
+        """Say which GPU each mode runs on (`None` for the CPU), before `require_fit_for_work`."""
+        self.heat_monitored = all(map(self.monitors_heat_of, gpus or [None]))
+        self._gpus_in_use = {gpu.index for gpu in gpus if gpu}
 
-        A GPU's sensor monitors heat only if they all run on it. A full GPU holds them if any does.
-        """
-        on_accelerator = [offer.on_accelerator for offer in offers]
-        if on_accelerator and all(on_accelerator):
-            self.heat_monitored = bool(self._thermometers)
-        if not any(on_accelerator):
-            self._pools = [sensor for sensor in self._pools if not sensor.on_accelerator]
+    def monitors_heat_of(self, gpu: Gpu | None) -> bool:
+        """Whether the heat is monitored for a mode on this GPU, or with `None` on the CPU."""
+        return self._monitors_host or (gpu is not None and gpu.has_heat_sensor)
+
+    def merge_gpus(self) -> None:
+        """For a caller's own gate around a GPU model: count every GPU as part of the host."""
+        self.heat_monitored = bool(self._heat_sensors)
+        self._memory_sensors = [sensor for sensor in self.sensors if sensor.measures_memory]
 
     def require_fit_for_work(self) -> None:
-        """Raise unless these sensors can gate a model."""
+        """Raise unless these sensors measure everything that the gate needs."""
         if self.broken:
             raise PluginError(
                 f"{self.broken[0]} Its readings could be the ones that matter, so nothing runs "
                 "until then, or until the task names its sensors."
             )
-        if all(sensor.on_accelerator for sensor in self._pools):
+        if all(sensor.on_accelerator for sensor in self._memory_sensors):
             raise ConfigurationError(
                 "no sensor in use measures the host's memory; if the task names its sensors or "
                 "plugins, add one that does (thermogate plugins lists them)"
             )
         if not self.heat_monitored and not self._may_be_unmonitored:
-            refusal = _NO_HEAT_SENSOR.format(but=_BUT_A_GPU if self._thermometers else "")
+            refusal = _NO_HEAT_SENSOR.format(but=_BUT_A_GPU if self._heat_sensors else "")
             raise ConfigurationError(". ".join(filter(None, [refusal, self.explain()])))
         if self._ceiling_c and (not self.heat_monitored or self._gives_states_only()):
             raise ConfigurationError(
@@ -90,49 +103,56 @@ class SensorSet:
             )
 
     def explain(self) -> str:
-        """What the sensors can tell a person whose work is refused or held for heat."""
+        """The sensors' advice for a user whose work is refused or held because of heat."""
         return "; ".join(filter(None, (sensor.explain() for sensor in self.sensors)))
 
     def observe(self, timeout_s: float = MAX_READ_S) -> PlatformObservation:
-        """Read every sensor. One that fails or hangs makes unknown all that it measures."""
+        """Read every sensor. If one fails or hangs, everything that it measures is unknown."""
         answers = self._reader.read(min(timeout_s, MAX_READ_S))
         now = self.clock()
-        stamps, heat, memory, faults = [], [], [], []
+        readings: dict[Sensor, PlatformObservation] = {}
+        faults = []
         for sensor, answer in zip(self.sensors, answers, strict=True):
             if isinstance(answer, PlatformObservation) and answer.observed_at <= now:
-                reading, fault = answer, self._flaw(sensor, answer, now)
+                reading, fault = answer, self._find_fault(sensor, answer, now)
             else:
                 reading = PlatformObservation(now)
                 fault = answer if isinstance(answer, str) else "stamped its reading in the future"
             if fault:
                 faults.append(f"the sensor '{sensor.name}' {fault}")
-            stamps.append(reading.observed_at)
-            if sensor.measures_heat:
-                heat.append(reading)
-            if sensor in self._pools:
-                memory.append(reading)
+            readings[sensor] = reading
         self.fault = "; ".join(faults)
 
-        thermal = _worst([each.thermal for each in heat], ThermalState.CRITICAL)
+        thermal, headroom_c = _combine_heat([readings[each] for each in self._heat_sensors])
         if thermal is not None and thermal < ThermalState.SERIOUS and not self.heat_monitored:
-            thermal = None  # A hot GPU still holds work, but a cool one vouches for no CPU.
-        free = [each.available_bytes for each in memory]
+            # A hot GPU still holds work, but a cool one says nothing about the CPU.
+            thermal = headroom_c = None
+        memory = [readings[each] for each in self._memory_sensors]
+        available_bytes = _least_available(memory)
         combined = PlatformObservation(
-            min(stamps, default=now),
+            min([each.observed_at for each in readings.values()], default=now),
             thermal,
             _worst([each.memory_pressure for each in memory], MemoryPressure.CRITICAL),
-            None if None in free else min(_known(free), default=None),
-            None if thermal is None else min(_known(r.headroom_c for r in heat), default=None),
+            available_bytes,
+            headroom_c,
+            tuple([self._read_gpu(i, readings, available_bytes) for i in self.gpus.by_index]),
         )
         if self._ceiling_c and combined.thermal is not None:
-            combined = self._under_ceiling(combined, self._ceiling_c)
+            combined = self._apply_ceiling(combined, self._ceiling_c)
         self.on_reading(combined)
         return combined
 
-    def subscribe(self, notify: Callable[[PlatformObservation], None]) -> Callable[[], None]:
-        """Pass on each sensor's notices, joined with the others' readings."""
+    def for_pacing(self, reading: PlatformObservation) -> PlatformObservation:
+        """Where the CPU's heat is unmonitored, work is still paced by the hottest GPU in use."""
+        if reading.thermal is not None:
+            return reading
+        in_use = [reading.for_gpu(index) for index in self._gpus_in_use]
+        return min(in_use, key=_headroom_c, default=reading)
 
-        def join(notice: PlatformObservation) -> None:
+    def subscribe(self, notify: Callable[[PlatformObservation], None]) -> Callable[[], None]:
+        """Forward each sensor's notifications, combined with the other sensors' readings."""
+
+        def combine(notice: PlatformObservation) -> None:
             now = self.observe()
             if now.thermal is not None:  # The change may be over already, and must still count.
                 now = replace(
@@ -142,20 +162,20 @@ class SensorSet:
 
         subscriptions = contextlib.ExitStack()
         for sensor in self.sensors:
-            subscriptions.callback(sensor.subscribe(join))
+            subscriptions.callback(sensor.subscribe(combine))
         return subscriptions.close
 
     def note_work(self, working: bool) -> None:
-        """Tell the sensors whether a model is at work, which is what heats a simulated device."""
+        """Tell the sensors whether a model is working. Only a simulated device uses this."""
         for sensor in self.sensors:
             sensor.note_work(working)
 
     def details(self) -> list[SensorDetail]:
-        """What lies behind the latest reading."""
+        """The individual values behind the latest reading."""
         return [detail for sensor in self.sensors for detail in _details(sensor)]
 
     def limit_c(self) -> float | None:
-        """The limit of the die that has the least headroom."""
+        """The temperature limit of the chip that has the least headroom."""
         dies = [
             (each.temperature_c, min(each.limit_c, self._ceiling_c or math.inf))
             for each in self.details()
@@ -163,7 +183,7 @@ class SensorSet:
         ]
         return min(dies, key=lambda die: die[1] - die[0])[1] if dies else None
 
-    def if_whole(self, reading: PlatformObservation) -> PlatformObservation | None:
+    def if_complete(self, reading: PlatformObservation) -> PlatformObservation | None:
         """The reading if a gate would accept it, or `None`."""
         return check_reading(reading, self.clock(), self._max_age_ms, self.heat_monitored)
 
@@ -181,16 +201,30 @@ class SensorSet:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _read_gpu(
+        self, index: int, readings: Mapping[Sensor, PlatformObservation], ram_bytes: int | None
+    ) -> GpuReading:
+        sensors = self.gpus.sensors_by_index[index]
+        heat = [readings[sensor] for sensor in sensors if sensor.measures_heat]
+        memory = [readings[sensor] for sensor in sensors if sensor.measures_memory]
+        thermal, headroom_c = _combine_heat(heat)
+        if heat and thermal is None:
+            return GpuReading(index)
+        available_bytes = _least_available(memory) if memory else ram_bytes
+        if available_bytes is None:
+            return GpuReading(index)
+        return GpuReading(index, available_bytes, thermal, headroom_c)
+
     def _hottest_c(self) -> float | None:
-        details = (detail for sensor in self._thermometers for detail in _details(sensor))
+        details = (detail for sensor in self._heat_sensors for detail in _details(sensor))
         return max(_known(detail.temperature_c for detail in details if detail.used), default=None)
 
     def _gives_states_only(self) -> bool:
         self.observe()
         return self._hottest_c() is None and not self.fault
 
-    def _under_ceiling(self, reading: PlatformObservation, ceiling_c: float) -> PlatformObservation:
-        """The reading as it would be if no die's limit were above the task's ceiling."""
+    def _apply_ceiling(self, reading: PlatformObservation, ceiling_c: float) -> PlatformObservation:
+        """The reading, judged again with every chip's limit lowered to the task's `max_temp_c`."""
         hottest_c = self._hottest_c()
         if hottest_c is None:
             return replace(reading, thermal=None, headroom_c=None)
@@ -198,16 +232,19 @@ class SensorSet:
         headroom_c = min(_known([reading.headroom_c, ceiling_c - hottest_c]))
         return replace(reading, thermal=thermal, headroom_c=headroom_c)
 
-    def _flaw(self, sensor: Sensor, reading: PlatformObservation, now: float) -> str:
+    def _find_fault(self, sensor: Sensor, reading: PlatformObservation, now: float) -> str:
         if self.heat_monitored and sensor.measures_heat and reading.thermal is None:
             return "can't read the heat"
-        if sensor in self._pools and None in (reading.memory_pressure, reading.available_bytes):
+        if sensor in self._memory_sensors and None in (
+            reading.memory_pressure,
+            reading.available_bytes,
+        ):
             return "can't read the memory"
         if (now - reading.observed_at) * 1000 > self._max_age_ms:
             return "gave an old reading"
         return ""
 
-    def _take_named(self, task: Task, registry: Registry, host: Host) -> None:
+    def _open_named(self, task: Task, registry: Registry, host: Host) -> None:
         for index, entry in enumerate(task.sensors):
             key = f"sensors[{index}]"
             plugin = registry.named(Kind.SENSORS, entry.name, f"{key}.name", task.source)
@@ -219,7 +256,7 @@ class SensorSet:
                     )
                 self.sensors.append(sensor)
 
-    def _take_installed(self, task: Task, registry: Registry, host: Host) -> None:
+    def _open_installed(self, task: Task, registry: Registry, host: Host) -> None:
         for plugin in registry.of_kind(Kind.SENSORS):
             try:
                 for sensor in plugin.offers(host=host, options=task.options()):
@@ -251,9 +288,7 @@ def open_sensors(
         sensors.close()
         raise sensors.broken[0]
     if on_accelerator:
-        model = Offer()
-        model.on_accelerator = True
-        sensors.serve([model])
+        sensors.merge_gpus()
     return sensors
 
 
@@ -268,12 +303,31 @@ def _details(sensor: Sensor) -> list[SensorDetail]:
     return [SensorDetail(sensor.name, measures, "" if measures else "it found nothing to read")]
 
 
+def _combine_heat(
+    readings: Sequence[PlatformObservation],
+) -> tuple[ThermalState | None, float | None]:
+    """The worst state and the least headroom."""
+    thermal = _worst([each.thermal for each in readings], ThermalState.CRITICAL)
+    if thermal is None:
+        return None, None
+    return thermal, min(_known(each.headroom_c for each in readings), default=None)
+
+
+def _headroom_c(reading: PlatformObservation) -> float:
+    return math.inf if reading.headroom_c is None else reading.headroom_c
+
+
+def _least_available(readings: Sequence[PlatformObservation]) -> int | None:
+    amounts = [each.available_bytes for each in readings]
+    return None if None in amounts else min(_known(amounts), default=None)
+
+
 def _known(values: Iterable[_N | None]) -> list[_N]:
     return [value for value in values if value is not None]
 
 
 def _worst(states: list[_S | None], critical: _S) -> _S | None:
-    """An unknown state could be any, so it outranks all but the very worst."""
+    """The worst state. If any is unknown the result is too, unless another is critical."""
     if critical in states:
         return critical
     known = [state for state in states if state is not None]

@@ -1,5 +1,6 @@
-"""The host's readings now, what lies behind them, and a copy of the files that gave them."""
+"""The data behind `thermogate status`, and its `--capture`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,9 +10,18 @@ from thermogate.contracts.errors import ConfigurationError, PluginError
 from thermogate.contracts.plugins import SensorDetail
 from thermogate.contracts.printing import format_bytes
 from thermogate.contracts.readings import MemoryPressure, PlatformObservation, ThermalState
+from thermogate.device.gpus import Gpu
 from thermogate.device.hardware import fact_files
 from thermogate.device.sensors import SensorSet
-from thermogate.device.wording import describe_heat
+from thermogate.device.wording import describe_gpu_shortage, describe_heat
+
+
+class GpuStatus(Struct, frozen=True):
+    device: str
+    """As a task names it."""
+    model: str
+    shares_ram: bool
+    available_bytes: int | None
 
 
 class Status(Struct, frozen=True):
@@ -21,17 +31,21 @@ class Status(Struct, frozen=True):
     headroom_c: float | None
     heat_monitored: bool
     admitted: bool
-    """For a mode with the default limits, that fits in the available memory."""
+    """Whether work would be admitted, for a mode with default limits that fits in memory."""
     why: str | None
     synthetic: bool
     tier: str | None
     host: HostFacts
     sensors: list[SensorDetail]
+    gpus: list[GpuStatus]
 
 
-def read_status(sensors: SensorSet, host: HostFacts, tier: str | None) -> Status:
+def read_status(
+    sensors: SensorSet, host: HostFacts, tier: str | None, placements: Sequence[Gpu | None] = ()
+) -> Status:
+    """`placements` has the GPU of each of the task's modes, or `None` for the CPU."""
     reading = sensors.observe()
-    why = _why_held(sensors, reading)
+    why = _why_held(sensors, reading) or _why_no_gpu_has_room(placements, reading)
     return Status(
         thermal=None if reading.thermal is None else str(reading.thermal),
         memory_pressure=None if reading.memory_pressure is None else str(reading.memory_pressure),
@@ -44,11 +58,15 @@ def read_status(sensors: SensorSet, host: HostFacts, tier: str | None) -> Status
         tier=tier,
         host=host,
         sensors=sorted(sensors.details() + sensors.unused, key=lambda detail: not detail.used),
+        gpus=[
+            GpuStatus(f"gpu:{i}", gpu.model, not gpu.has_own_memory, reading.gpu_available_bytes(i))
+            for i, gpu in sensors.gpus.by_index.items()
+        ],
     )
 
 
 def capture(sensors: SensorSet, root: Path, folder: Path) -> int:
-    """Save what gives the same reading and tier under `--root`. Returns the count of files."""
+    """Save the files that reproduce this reading under `--root`. Returns how many there are."""
     if folder.exists() and any(folder.iterdir()):
         raise ConfigurationError(f"--capture must be a new or empty folder ({folder})")
     if sensors.is_hung:
@@ -59,6 +77,20 @@ def capture(sensors: SensorSet, root: Path, folder: Path) -> int:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text, encoding="utf-8", errors="surrogateescape")
     return len(files)
+
+
+def _why_no_gpu_has_room(
+    placements: Sequence[Gpu | None], reading: PlatformObservation
+) -> str | None:
+    causes = []
+    for gpu in placements:
+        if gpu is None or gpu.index is None:
+            return None
+        available_bytes = reading.gpu_available_bytes(gpu.index)
+        if available_bytes:
+            return None
+        causes.append(describe_gpu_shortage(gpu.index, 0, available_bytes))
+    return ", and ".join(dict.fromkeys(causes)) or None
 
 
 def _why_held(sensors: SensorSet, reading: PlatformObservation) -> str | None:

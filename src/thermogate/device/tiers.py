@@ -1,4 +1,4 @@
-"""The installed catalogs as one, and the tier that a host belongs to."""
+"""Merges the installed catalogs, and finds the tier that a host belongs to."""
 
 from thermogate.contracts.catalog import HostFacts, HostMatch
 from thermogate.contracts.errors import PluginError
@@ -8,7 +8,7 @@ from thermogate.registry.hooks import Kind
 
 
 class Tiers:
-    """Making one raises `PluginError` if two catalogs give one name different sizes."""
+    """All installed tiers. Raises `PluginError` if two catalogs disagree about a tier's size."""
 
     def __init__(self, registry: Registry) -> None:
         self.broken: list[PluginError] = []

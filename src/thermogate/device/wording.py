@@ -1,4 +1,4 @@
-"""Readings in words, the same in every message."""
+"""Descriptions of readings, shared by all messages."""
 
 from collections.abc import Mapping
 
@@ -21,8 +21,18 @@ def describe_heat(reading: PlatformObservation, cause: str = "") -> str:
     return f"the device is too hot ({describe_headroom(reading.thermal, reading.headroom_c)})"
 
 
+def describe_gpu_shortage(index: int | None, need_bytes: int, available_bytes: int | None) -> str:
+    name = "the GPU" if index is None else f"GPU {index}"
+    if available_bytes is None:
+        return f"{name} can't be read"
+    if not available_bytes:
+        return f"{name} is full"
+    amounts = f"{format_bytes(need_bytes)} is needed; {format_bytes(available_bytes)} is available"
+    return f"{name} has too little memory ({amounts})"
+
+
 def describe_shortage(reading: PlatformObservation, needs: Mapping[str, int]) -> str:
-    """What each mode needs, beside what there is."""
+    """How much RAM each mode needs, and how much is available."""
     wanted = ", ".join(f"{name} needs {format_bytes(need)}" for name, need in needs.items())
     pressure = reading.memory_pressure
     under = "" if pressure is MemoryPressure.NORMAL else f" under {pressure} pressure"

@@ -25,10 +25,12 @@ from thermogate.contracts.errors import (
     ThermogateError,
 )
 from thermogate.contracts.events import Event, Observer
+from thermogate.contracts.modes import LocalMode
 from thermogate.contracts.readings import PlatformObservation
 from thermogate.contracts.reasons import GateReason, HoldCode
 from thermogate.contracts.sizes import CallSize
 from thermogate.device.device import Device
+from thermogate.device.wording import describe_gpu_shortage
 from thermogate.engine.cache import CacheKeeper, is_short_of_memory
 from thermogate.engine.evidence import Evidence
 from thermogate.engine.holds import PLAIN_CAUSES, describe_spent, describe_unfit
@@ -44,7 +46,7 @@ from thermogate.modes.qualification import Qualifier
 from thermogate.modes.trial import idle_s
 from thermogate.task import Budget
 
-_MAX_LOSSES_IN_A_ROW = 3
+_MAX_INTERRUPTED_IN_A_ROW = 3
 
 
 class Ladder(Generic[Answer]):
@@ -58,7 +60,7 @@ class Ladder(Generic[Answer]):
         background: Executor | None = None,
         cache: CacheKeeper | None = None,
     ) -> None:
-        """With `background`, a lost mode is qualified there, and the ladder waits meanwhile."""
+        """With `background`, a lost mode is requalified on that executor while the ladder waits."""
         self.job = modes[0].job
         self.recovers = False
         self._patience = modes[0].task.patience
@@ -71,7 +73,7 @@ class Ladder(Generic[Answer]):
         self._requalifying: Future[None] | None = None
         self._backend: Backend[Answer] | None = None
         self._waiting: Waiting | None = None
-        self._losses = 0
+        self._interrupted_in_a_row = 0
         self.restart(modes)
 
     def restart(self, modes: list[Mode[Answer]]) -> None:
@@ -86,32 +88,39 @@ class Ladder(Generic[Answer]):
         self._needs = MemoryNeeds(modes)
 
     def run(self, request: Request, queued_at: float | None) -> tuple[Result, Answer | None]:
-        """Without `queued_at`, queue time starts once a mode is loaded and the device is fit."""
+        """Get ready, then make one call. Without `queued_at`, queue time starts once ready."""
         if hold := self.get_ready(queued_at):
             return hold, None
         return self.call(Quote(request), queued_at)
 
     def call(self, quote: Quote, queued_at: float | None) -> tuple[Result, Answer | None]:
-        """One call on the loaded mode, once `get_ready` has given no hold."""
+        """Make one call on the loaded mode. `get_ready` must have returned no hold."""
         mode, backend = self.floor_mode, self._backend
         assert mode
         assert backend
         _ = quote.request.digest  # Hashing a large image is not the model's latency.
         self._observer(Event(f"Running {mode.name}", passing=True))
+        if shortage := self._find_gpu_shortage_for(quote.size):
+            return self.hold(HoldCode.MEMORY, shortage), None
         admission = self.session.admit(quote.size, queued_at, loaded=True)
         if isinstance(admission, GateReason):
             return self.hold(admission), None
         verdict = self.session.call(admission, backend, quote)
+        if verdict.answer is not None and quote.size:
+            self._needs.note_answered(admission.mode_index, quote.size)
         if not backend.alive:
             self.unload()
         if self.gate.mode_floor > admission.mode_index:
-            self._retire(admission.mode_index, verdict.why or PLAIN_CAUSES[GateReason.LATENCY])
-        return self._report(mode, verdict), verdict.answer
+            self._disable_mode(
+                admission.mode_index, verdict.why or PLAIN_CAUSES[GateReason.LATENCY]
+            )
+        return self._result_of_call(mode, verdict), verdict.answer
 
     def measure(self, request: Request, timeout_s: float | None = None) -> RequestSize | None:
         """Ask the loaded mode how large a request is. Raises `HeldError` if its backend ends.
 
-        With `timeout_s`, the request may be hard to size, and is refused if the backend fails.
+        Pass `timeout_s` for a request that may be hard to size. A failure then refuses the request,
+        and doesn't disable the mode.
         """
         assert self._backend
         try:
@@ -121,7 +130,7 @@ class Ladder(Generic[Answer]):
             if ended.costs_mode and timeout_s:
                 raise RequestRefusedError(f"the mode could not size it: {ended}") from None
             if ended.costs_mode:
-                self._retire(self.gate.mode_floor, str(ended))
+                self._disable_mode(self.gate.mode_floor, str(ended))
             raise HeldError(ended.reason, str(ended), ended.code) from None
 
     def rest_s(self, size: CallSize | None) -> float:
@@ -139,15 +148,17 @@ class Ladder(Generic[Answer]):
         within_s: float = math.inf,
         size: CallSize | None = None,
     ) -> Result | None:
-        """Do as `decide` says until a call could start. Returns a hold if none will.
+        """Follow `decide` until a call can start. Returns a hold if none can.
 
-        After `within_s` of waiting it returns a hold, and goes on from there when asked again.
-        The device rests for a call of this `size`, or else for an ordinary one.
+        After waiting for `within_s` it returns a hold, and the next call continues that wait. The
+        device cools down for a call of this `size`, or else for an ordinary one.
         """
         if not self.is_loaded:  # If it died while idle, that is no call's fault.
             self.unload()
         # A server starts an attempt at recovery between requests, never in place of one.
         may_recover = self._background is None or within_s <= 0
+        # A server's request waits for loading and pacing. Any other hold is returned at once.
+        is_served = self._background is not None and queued_at is not None
         while not self._is_closed:
             now = self._clock.read()
             if now is None:
@@ -158,11 +169,15 @@ class Ladder(Generic[Answer]):
                 assert isinstance(reason, GateReason)
                 return self.hold(reason)
             reading = self.session.read()
-            state = self._plan(reading, now, size, may_recover=may_recover)
+            state = self._state_to_decide_on(reading, now, size, may_recover=may_recover)
             decision = decide(state, reading, self._device.clock())
             is_short = decision.code is HoldCode.MEMORY or (reading and is_short_of_memory(reading))
             if is_short and self._cache.drop():
                 continue
+            if is_served and decision.action is not Action.RUN:
+                hold = self.find_hold(reading)
+                if hold and hold.code is not HoldCode.LOADING:
+                    return hold
             self._waiting = decision.waiting
             match decision.action:
                 case Action.RUN:
@@ -190,15 +205,18 @@ class Ladder(Generic[Answer]):
         return self.hold(GateReason.CLOSED, stopped=True)
 
     def find_hold(self, reading: PlatformObservation | None) -> Result | None:
-        """The hold that new work would meet now. It changes nothing."""
+        """The hold that a new request would get now, if any. Has no side effects."""
         if self._is_closed:
             return self.hold(GateReason.CLOSED, stopped=True)
         now = self._device.clock()
         state = self._state(now)
         needs = [need - self._cache.held_bytes for need in state.needs]
+        modes = list(state.modes)
         if state.loaded and (backend := self._backend) and backend.busy:
-            needs[state.floor] = 0  # That call has taken its memory already.
-        decision = decide(replace(state, needs=needs), reading, now)
+            # The call in flight has taken its memory already.
+            needs[state.floor] = 0
+            modes[state.floor] = replace(modes[state.floor], required_gpu_bytes=0)
+        decision = decide(replace(state, modes=modes, needs=needs), reading, now)
         if decision.action is Action.RUN:
             return None
         code = HoldCode.LOADING if decision.action is Action.STEP_DOWN else decision.code
@@ -207,7 +225,7 @@ class Ladder(Generic[Answer]):
     def hold(
         self, cause: GateReason | HoldCode, why: str | None = None, *, stopped: bool = False
     ) -> Result:
-        """A result with no answer, for a gate's reason or for a more exact code."""
+        """Build the result for a held request, from a gate's reason or a more specific code."""
         if cause in (GateReason.RESOURCES, GateReason.OBSERVATION):
             cause = self._find_code(cause)
         detail = why or self._explain(cause, self.session.reading)
@@ -232,12 +250,12 @@ class Ladder(Generic[Answer]):
 
     @property
     def budget(self) -> EdgeBudget:
-        """For an ordinary request."""
+        """The time limits of an ordinary request."""
         return self.times.budget
 
     @property
     def floor_mode(self) -> Mode[Answer] | None:
-        """The best mode still allowed; `None` once the ladder is spent."""
+        """The best mode still allowed, or `None` if all are disabled."""
         allowed = self.modes[self.gate.mode_floor :]
         return allowed[0] if allowed else None
 
@@ -252,7 +270,7 @@ class Ladder(Generic[Answer]):
 
     @property
     def is_recovering(self) -> bool:
-        """Whether there is a lost mode that may be taken back."""
+        """Whether a disabled mode may yet be enabled again."""
         return self.recovers and self.gate.mode_floor > 0 and not self._is_closed
 
     @property
@@ -267,12 +285,21 @@ class Ladder(Generic[Answer]):
     def _state(self, now: float) -> LadderState:
         floor = self.gate.mode_floor
         loaded = self.is_loaded and floor < len(self.modes)
-        needs = self._needs.at(now, floor if loaded else None)
-        return LadderState(
-            self.session.gate_modes, needs, floor, loaded, self.is_requalifying, self.recovers
-        )
+        loaded_index = floor if loaded else None
+        modes = self._needs.with_gpu_needs(self.session.gate_modes, loaded_index)
+        needs = self._needs.ram_bytes(now, loaded_index)
+        return LadderState(modes, needs, floor, loaded, self.is_requalifying, self.recovers)
 
-    def _plan(
+    def _find_gpu_shortage_for(self, size: CallSize | None) -> str | None:
+        """Why the GPU can't take a call this large. It holds the request, and costs no mode."""
+        floor, reading = self.gate.mode_floor, self.session.reading
+        mode = self.session.gate_modes[floor]
+        if mode.gpu is None or size is None or reading is None:
+            return None
+        need_bytes = self._needs.gpu_bytes_for_call(floor, size)
+        return _find_gpu_shortage(replace(mode, required_gpu_bytes=need_bytes), reading)
+
+    def _state_to_decide_on(
         self,
         reading: PlatformObservation | None,
         now: float,
@@ -280,7 +307,7 @@ class Ladder(Generic[Answer]):
         *,
         may_recover: bool,
     ) -> LadderState:
-        """The state, with what recovery and the governor make of this reading."""
+        """The state, with the next recovery attempt and the governor's cool-down time added."""
         state = self._state(now)
         is_spent = state.floor == len(self.modes)
         attempt = None
@@ -309,12 +336,12 @@ class Ladder(Generic[Answer]):
             loaded = backend.load(warm_up, Terms(self._patience.max_load_s, mode.pace))
         except BackendEnded as ended:
             if ended.costs_mode:
-                self._retire(index, f"it failed to load: {ended}")
+                self._disable_mode(index, f"it failed to load: {ended}")
             elif ended.code is HoldCode.MEMORY:
-                self._needs.note_ran_out(index, available, device.clock())
+                self._needs.note_out_of_memory(index, available, device.clock())
             elif not ended.by_suspend:
                 why = f"{ended} while a mode was loading"
-                return self._lost(self.hold(ended.code or ended.reason, why))
+                return self._count_interrupted(self.hold(ended.code or ended.reason, why))
             return None
         self._backend = backend
         self._needs.note_loaded(index)
@@ -324,35 +351,36 @@ class Ladder(Generic[Answer]):
             self._observer(Event(loaded.warning))
         return None
 
-    def _report(self, mode: Mode[Answer], verdict: Verdict[Answer]) -> Result:
+    def _result_of_call(self, mode: Mode[Answer], verdict: Verdict[Answer]) -> Result:
         if verdict.refusal:
             result = refusal(verdict.refusal)
         elif verdict.answer is None:
             hold = self.hold(verdict.reason, verdict.why)
-            result = self._lost(replace(hold, code=verdict.code or hold.code))
+            result = self._count_interrupted(replace(hold, code=verdict.code or hold.code))
         else:
             result = self._result(GateReason.READY)
-            self._losses = 0
+            self._interrupted_in_a_row = 0
         return replace(
             result,
             mode=mode.name,
+            thermal=self._heat_label(mode),
             latency_ms=verdict.latency_ms,
             paused_ms=verdict.paused_ms,
             predicted_ms=verdict.predicted_ms,
             synthetic=result.synthetic or mode.offer.synthetic,
         )
 
-    def _lost(self, hold: Result) -> Result:
-        """A hold after work had begun. If that keeps happening from a fit start, stop."""
+    def _count_interrupted(self, hold: Result) -> Result:
+        """Count work that heat or memory interrupted, and stop if that keeps happening."""
         if hold.code in (HoldCode.HEAT, HoldCode.MEMORY):
-            self._losses += 1
-        if self._losses < _MAX_LOSSES_IN_A_ROW:
+            self._interrupted_in_a_row += 1
+        if self._interrupted_in_a_row < _MAX_INTERRUPTED_IN_A_ROW:
             return hold
-        self._losses = 0
+        self._interrupted_in_a_row = 0
         advice = (
-            f"{hold.detail}. That has cost {_MAX_LOSSES_IN_A_ROW} results in a row, each after "
-            "waiting for a fit start. In the task, lower limits.max_output_tokens, use a smaller "
-            "mode, or raise the budget or the mode's max_thermal"
+            f"{hold.detail}. That has cost {_MAX_INTERRUPTED_IN_A_ROW} results in a row, though "
+            "each call started on good readings. In the task, lower limits.max_output_tokens, use "
+            "a smaller mode, or raise the budget or the mode's max_thermal"
         )
         return replace(hold, detail=advice, stopped=True)
 
@@ -363,8 +391,15 @@ class Ladder(Generic[Answer]):
             why = self._patience.describe_giving_up(why)
         return self.hold(decision.code, why, stopped=True)
 
-    def _retire(self, index: int, why: str) -> None:
-        """Step past a mode, and make its record stale, so that a restart qualifies it again."""
+    def _disable_mode(self, index: int, why: str) -> None:
+        """Step down past a mode, and mark its record stale, so that a restart requalifies it."""
+        self.unload()
+        # A runtime reports a full GPU as an ordinary error, which is not the mode's fault.
+        mode = self._needs.with_gpu_needs(self.session.gate_modes, loaded=None)[index]
+        reading = None if mode.gpu is None else self._device.read()
+        if reading and (shortage := _find_gpu_shortage(mode, reading)):
+            self._step_down(index, index + 1, f"{shortage}, and {why}")
+            return
         self._step_down(index, index + 1, why)
         self._save(self.modes[index], retired=why)
 
@@ -378,7 +413,7 @@ class Ladder(Generic[Answer]):
     def _save(self, mode: Mode[Answer], retired: str | None = None) -> None:
         try:
             mode.save_record(retired)
-        except ConfigurationError as error:  # The inputs at hand matter more than the record.
+        except ConfigurationError as error:  # A failure to save must not stop the work.
             self._observer(Event(f"Going on, though {error}."))
 
     def _start_requalifying(self, index: int) -> None:
@@ -389,7 +424,7 @@ class Ladder(Generic[Answer]):
             self._requalify(index)
 
     def _requalify(self, index: int) -> None:
-        """Take a lost mode back if it passes. No failure is stored: the host may just be busy."""
+        """Enable a lost mode again if it qualifies. Store no failure: the host may be busy."""
         mode = self.modes[index]
         message = f"Qualifying {mode.name}, as readings have been healthy."
         self._observer(Event(message, kind="qualifying"))
@@ -409,12 +444,18 @@ class Ladder(Generic[Answer]):
         self._observer(Event(f"Starting a new session from {mode.name}.", kind="recovered"))
 
     def _result(self, reason: GateReason) -> Result:
-        sensors = self._device.sensors
-        thermal = heat_label(self.session.reading, sensors.heat_monitored)
-        return Result(reason=reason, thermal=thermal, synthetic=sensors.synthetic)
+        thermal = self._heat_label(self.floor_mode)
+        return Result(reason=reason, thermal=thermal, synthetic=self._device.sensors.synthetic)
+
+    def _heat_label(self, mode: Mode[Answer] | None) -> str | None:
+        sensors, reading = self._device.sensors, self.session.reading
+        if mode is None or mode.gpu is None:
+            return heat_label(reading, sensors.heat_monitored)
+        reading = reading and reading.for_gpu(mode.gpu.index)
+        return heat_label(reading, sensors.monitors_heat_of(mode.gpu))
 
     def _find_code(self, reason: GateReason | HoldCode) -> HoldCode:
-        """What lies behind the gate's hold, going by the reading that the gate saw."""
+        """The specific cause of the gate's hold, judging by the reading that the gate saw."""
         if reason is GateReason.OBSERVATION or self.session.reading is None:
             return HoldCode.NO_READING
         if self.gate.mode_floor == len(self.modes):
@@ -423,10 +464,24 @@ class Ladder(Generic[Answer]):
         return HoldCode.MEMORY if bears_heat else HoldCode.HEAT
 
     def _explain(self, cause: GateReason | HoldCode, reading: PlatformObservation | None) -> str:
-        now, sensors = self._device.clock, self._device.sensors
+        now = self._device.clock()
+        sensors = self._device.sensors
         if cause is HoldCode.LADDER_SPENT:
-            return describe_spent(self.recovers, self.recovery.seconds_to_next(now()))
+            return describe_spent(self.recovers, self.recovery.seconds_to_next(now))
         if reading and (cause is HoldCode.HEAT or cause is HoldCode.MEMORY):
+            state = self._state(now)
+            if state.floor < len(state.modes):
+                mode = state.modes[state.floor]
+                if cause is HoldCode.MEMORY and (shortage := _find_gpu_shortage(mode, reading)):
+                    return shortage
+                reading = reading.for_gpu(mode.gpu)
             names = [mode.name for mode in self.modes]
-            return describe_unfit(cause, reading, self._state(now()), names, sensors.explain())
+            return describe_unfit(cause, reading, state, names, sensors.explain())
         return PLAIN_CAUSES.get(cause) or sensors.fault or "a reading came late"
+
+
+def _find_gpu_shortage(mode: LocalMode, reading: PlatformObservation) -> str | None:
+    if mode.gpu is None or mode.has_gpu_memory(reading):
+        return None
+    available_bytes = reading.gpu_available_bytes(mode.gpu)
+    return describe_gpu_shortage(mode.gpu, mode.required_gpu_bytes, available_bytes)

@@ -1,4 +1,4 @@
-"""A ladder's gate, and one call's way through it: admitted, made on a backend, and judged."""
+"""A ladder's gate, and the steps of one call: admit it, run it on a backend, judge the result."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from thermogate.jobs.job import Answer
 from thermogate.modes.mode import Mode
 from thermogate.task import Budget
 
-# A reading this recent is as good as a new one, which takes a sixth of a quick call's time.
+# Reuse a reading this recent, since taking one costs a sixth of a quick call's time.
 _REUSE_READING_S = 0.001
 
 
@@ -34,9 +34,9 @@ class Verdict(Struct, Generic[Answer]):
     answer: Answer | None = None
     code: HoldCode | None = None
     why: str | None = None
-    """Where more is known than `reason` says."""
+    """A more detailed explanation than `reason`, if there is one."""
     refusal: RequestRefusedError | None = None
-    """The request was at fault, and the mode was not."""
+    """Set if the request was at fault, and not the mode."""
     latency_ms: float | None = None
     paused_ms: float | None = None
     predicted_ms: float | None = None
@@ -62,7 +62,7 @@ class Session(Generic[Answer]):
             heat_monitored=device.sensors.heat_monitored,
         )
         self.reading: PlatformObservation | None = None
-        """The latest that anything was decided on."""
+        """The latest reading that a decision was based on."""
         self._is_reading_unused = False
         self._modes = modes
         self._device = device
@@ -74,7 +74,7 @@ class Session(Generic[Answer]):
         return self.reading
 
     def read(self) -> PlatformObservation | None:
-        """A reading to decide on, or `None`. An admission that follows at once uses it too."""
+        """Take a reading, or `None` if it is incomplete. An admission straight after reuses it."""
         self.reading = self._device.read()
         self._is_reading_unused = True
         return self.reading
@@ -82,7 +82,7 @@ class Session(Generic[Answer]):
     def admit(
         self, size: CallSize | None, queued_at: float | None, *, loaded: bool
     ) -> Admission | GateReason:
-        """Only the mode at the floor can be admitted, and only if it is loaded."""
+        """Ask the gate to admit a call. Only the floor mode can be admitted, and only if loaded."""
         floor = self.gate.mode_floor
         needs = [MAX_MEMORY_BYTES] * len(self._modes)
         if loaded:
@@ -97,7 +97,7 @@ class Session(Generic[Answer]):
         return admission if isinstance(admission, Admission) else admission.reason
 
     def call(self, admission: Admission, backend: Backend[Answer], quote: Quote) -> Verdict[Answer]:
-        """If the mode was at fault, the gate's floor is past it afterwards."""
+        """Make an admitted call. If the mode is at fault, the gate's floor moves past it."""
         mode = self._modes[admission.mode_index]
         pace = self.times.pace(mode, quote.size, can_pause=backend.can_pause)
         self.times.note_started(admission.started_at, mode, quote.size)
@@ -123,7 +123,7 @@ class Session(Generic[Answer]):
         return verdict
 
     def replace_gate(self, ended_by: str, floor: int) -> None:
-        """A gate never moves its floor back, and takes only so many operations."""
+        """Start a new gate: a gate's floor can't move back, and its operations are limited."""
         old = self.gate
         self.gate_modes = [mode.for_gate() for mode in self._modes]
         self.gate = old.next_session(self.gate_modes, floor)

@@ -1,4 +1,4 @@
-"""One mode's runtimes and variants, and the memory of which one tuning chose."""
+"""A model's runtimes and variants, and the stored choice that tuning made among them."""
 
 import contextlib
 from typing import Any, Literal
@@ -24,11 +24,11 @@ class _Choice(Struct, frozen=True):
 
 
 class Family:
-    """The modes that run one model to the same effect. A ladder takes one of them."""
+    """Interchangeable modes that run the same model. A ladder uses one of them."""
 
     def __init__(self, runtimes: list[Mode]) -> None:
         self.runtimes = runtimes
-        """Preferred first."""
+        """One mode for each runtime, preferred first."""
 
     def is_fetched(self) -> bool:
         return any(mode.is_fetched() for mode in self.runtimes)
@@ -37,7 +37,7 @@ class Family:
         return [variant for mode in self.runtimes for variant in mode.variants()]
 
     def chosen(self) -> Mode:
-        """What tuning chose or, untuned, the first runtime whose files are here."""
+        """The variant that tuning chose, or else the first runtime that has been fetched."""
         return self.tuned() or next(each for each in self.runtimes if each.is_fetched())
 
     def tuned(self) -> Mode | None:

@@ -1,4 +1,4 @@
-"""Qualify once, deploy to many: a reference device's records, and what lets another take them."""
+"""Exports a reference device's records, and imports them on identical devices."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -32,7 +32,7 @@ class Entry(Struct, frozen=True):
 
 
 class Export(Struct, frozen=True):
-    """What is signed. Like a record, it holds no image, prompt, output, path or host name."""
+    """The signed body of an export. It holds no image, prompt, output, path or host name."""
 
     issued_at: _Moment
     expires_at: _Moment
@@ -67,7 +67,7 @@ def _read_exportable_record(mode: Mode) -> None:
 
 
 def read_export(file: Path) -> tuple[Export, str]:
-    """An export that a trusted key signed and that is in date, with that key's fingerprint."""
+    """Read an export, checking its signature and expiry. Also returns the key's fingerprint."""
     body, fingerprint = signing.verify(file)
     try:
         export = msgspec.convert(body, Export)
@@ -85,7 +85,7 @@ def read_export(file: Path) -> tuple[Export, str]:
 
 
 def take_in(task: Task, file: Path, observer: Observer) -> Iterator[tuple[str, str | None]]:
-    """Store each record that holds on this device. Gives each mode's name, and why if refused."""
+    """Import the records that are valid here. Yields each mode's name, and why if refused."""
     export, fingerprint = read_export(file)
     selector = Selector(task, observer)
     imported = Imported(fingerprint, export.expires_at)
@@ -117,7 +117,7 @@ def _find_variant(entry: Entry, variants: list[tuple[Family, Mode]]) -> tuple[Fa
             f"{describe_hardware()}"
         )
     for family, variant in variants:
-        if (variant.plugin.name, variant.offer.name) == (entry.provider, entry.record.mode):
+        if (variant.plugin.name, variant.record_name) == (entry.provider, entry.record.mode):
             why = "it was measured for a task with other limits, options or checks"
             if variant.task_digest == binding.task_digest:
                 if not variant.is_fetched():

@@ -1,4 +1,4 @@
-"""A mode: a plugin's offer as the task asked for it, with what was measured of it on this host."""
+"""A mode: a plugin's offer, the task's settings for it, and its qualification record."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -19,6 +19,7 @@ from thermogate.contracts.runtime import LocalProviderMetadata, vlm_adapter_dige
 from thermogate.contracts.settings import Options
 from thermogate.contracts.sizes import PreprocessingPlan
 from thermogate.device.device import Device
+from thermogate.device.gpus import Gpu, Gpus
 from thermogate.device.hardware import describe_hardware
 from thermogate.jobs.job import Answer, Job
 from thermogate.modes.records import Binding, NoRecordError, Record, RecordFile
@@ -45,6 +46,9 @@ class Mode(Generic[Answer]):
         self.offer = offer
         self.entry = entry
         self.options = options
+        self.gpu: Gpu | None = None
+        """The GPU that it runs on, once `place` has been called."""
+        self._environment: dict[str, str] = {}
         self.name = entry.name or offer.name
         self.max_thermal = ThermalState[entry.max_thermal.upper()] if entry.max_thermal else None
 
@@ -79,13 +83,25 @@ class Mode(Generic[Answer]):
     def adapter_digest(self) -> str:
         return vlm_adapter_digest(self.metadata)
 
+    @property
+    def gate_digest(self) -> str:
+        """What tells a ladder's modes apart. One model on two devices is two modes."""
+        device = self.entry.device
+        return digest_of(self.adapter_digest, device) if device else self.adapter_digest
+
     @cached_property
     def task_digest(self) -> str:
-        """What of the task the mode's figures depend on. The prompt's wording is not part of it."""
+        """A digest of the settings that affect the mode's measurements. The prompt is left out."""
         task, options = self.task, self.options.values
         digest = keyed_digest if options and self.job.has_private_options else digest_of
         settings = task.limits_as_digested(), task.budget.latency_cap_ms, options
-        return digest(settings, self.job.describe_checks(task))
+        device = [self.entry.device] if self.entry.device else []
+        return digest(settings, self.job.describe_checks(task), *device)
+
+    @property
+    def record_name(self) -> str:
+        """One function, or one model on several devices, is a single offer with several modes."""
+        return self.name if self.offer.is_function or self.entry.device else self.offer.name
 
     @cached_property
     def record_file(self) -> RecordFile:
@@ -96,22 +112,27 @@ class Mode(Generic[Answer]):
             self.metadata.preprocessing_digest,
             self.task_digest,
         )
-        return RecordFile(self.plugin.name, self.offer.name, binding)
+        return RecordFile(self.plugin.name, self.record_name, binding)
 
     @property
     def tuned_options(self) -> dict[str, Any]:
-        """The options that it has beyond the task's."""
+        """The options that tuning added to the task's."""
         values = self.options.values
         return {key: value for key, value in values.items() if key not in self.entry.options}
 
     @property
     def label(self) -> str:
-        """Its name, and what sets it apart from its offer's other variants."""
+        """Its name, followed by any options that tuning added."""
         tuned = ", ".join(f"{key} {value}" for key, value in self.tuned_options.items())
         return f"{self.name} ({tuned})" if tuned else self.name
 
+    def place(self, gpus: Gpus) -> None:
+        """Find where it runs on this host. Raises `MissingGpuError`."""
+        self.gpu = gpus.find(self.entry.device, self.offer.on_accelerator)
+        self._environment = gpus.environment_for(self.entry.device)
+
     def read_record(self) -> None:
-        """Take the stored record. Raises `NoRecordError` unless it holds, and the mode passed."""
+        """Read the stored record. Raises `NoRecordError` if it is invalid, or shows a failure."""
         record = self.record_file.read()
         if record.failure:
             raise NoRecordError(record.failure)
@@ -122,12 +143,12 @@ class Mode(Generic[Answer]):
         return self.record.cost
 
     def save_record(self, retired: str | None = None) -> None:
-        """With `retired`, the record is stale, so that a restart qualifies the mode again."""
+        """Store the record. `retired` marks it stale, so that the next start qualifies again."""
         self.record_file.write(replace(self.record, retired=retired))
 
     @property
     def pace(self) -> Pace:
-        """Only a task can choose throttling, and not while it sets a ceiling of its own."""
+        """The thermal limit for its work. Only a task with no `max_temp_c` can allow throttling."""
         max_thermal = ThermalState.FAIR if self.max_thermal is None else self.max_thermal
         return Pace(min(max_thermal, ThermalState.FAIR) if self.task.max_temp_c else max_thermal)
 
@@ -137,13 +158,16 @@ class Mode(Generic[Answer]):
         max_thermal = max(ThermalState.FAIR, recorded)
         if self.max_thermal is not None or self.task.max_temp_c:
             max_thermal = self.pace.max_thermal
+        gpu_cost = self.record.gpu_cost
         return LocalMode(
-            self.adapter_digest,
+            self.gate_digest,
             self.record.digest,
             self.capabilities,
             self.record.call_need_bytes,
             max_thermal,
             MemoryPressure[self.entry.max_memory_pressure.upper()],
+            gpu=self.gpu.index if self.gpu else None,
+            required_gpu_bytes=gpu_cost.call_need_bytes if gpu_cost else 0,
         )
 
     def start_backend(self, device: Device, *, background: bool = False) -> Backend[Answer]:
@@ -154,6 +178,7 @@ class Mode(Generic[Answer]):
             self.options,
             self.offer.name,
             self.adapter_digest,
+            self._environment,
         )
         answer_type = self.job.answer_type
         return Worker(
@@ -161,7 +186,7 @@ class Mode(Generic[Answer]):
         )
 
     def variants(self) -> list["Mode[Answer]"]:
-        """This, and each of its offer's variants that changes no option that the task sets."""
+        """This mode and its offer's variants, except any that changes an option the task sets."""
         tables = self.plugin.ask(lambda: list(self.offer.variants()))
         free = [table for table in tables if self.entry.options.keys().isdisjoint(table)]
         return [self, *map(self._with_options, free)]

@@ -36,14 +36,21 @@ _TOKENS_AROUND_A_MESSAGE = 8
 
 
 class Subject(Struct, frozen=True):
-    """What a plan is for: a request, whose images are known by their headers alone."""
+    """The request to plan for. Only the headers of its images have been read."""
 
     footprints: Sequence[Footprint]
     function_footprints: Sequence[Footprint]
     """The same images as a function gets them, which is at full size by default."""
     request: ChatRequest
     has_named_images: bool = True
-    """Otherwise the image only stands for the largest, and a text model is planned with none."""
+    """False if the user gave no image. The largest allowed is planned, or none for a text model."""
+
+
+class GpuPlan(Struct, frozen=True):
+    model: str
+    peak_bytes: int
+    spare_bytes: int
+    """Out of what was available when the mode qualified. Negative if it doesn't fit."""
 
 
 class ModePlan(Struct, frozen=True):
@@ -53,6 +60,8 @@ class ModePlan(Struct, frozen=True):
     size: CallSize | None = None
     predicted_ms: float | None = None
     """If the answer reaches its cap."""
+    gpu: GpuPlan | None = None
+    """For a mode on a GPU with memory of its own. `plan` covers only the RAM."""
 
 
 class Origin(Struct, frozen=True):
@@ -77,7 +86,7 @@ class MeasuredMode:
     def __init__(
         self, name: str, task: Task, record: Record, origin: Origin, mode: Mode | None = None
     ) -> None:
-        """Without its installed `mode`, an image is taken to be like those that were measured."""
+        """Without an installed `mode`, every image is assumed to tile like the largest measured."""
         self.name = name
         self.origin = origin
         self._task = task
@@ -122,7 +131,15 @@ class MeasuredMode:
         overhead = policy.runtime_overhead_bytes + engine_bytes
         policy = dataclasses.replace(policy, runtime_overhead_bytes=overhead)
         predicted_ms = round(record.cost.ms(size), 1) if size else None
-        return ModePlan(plan_vlm_execution(policy, geometry), engine_bytes, size, predicted_ms)
+        plan = plan_vlm_execution(policy, geometry)
+        return ModePlan(plan, engine_bytes, size, predicted_ms, self._plan_gpu(size))
+
+    def _plan_gpu(self, size: CallSize | None) -> GpuPlan | None:
+        gpu, cost = self._record.gpu, self._record.gpu_cost
+        if gpu is None or cost is None:
+            return None
+        peak_bytes = cost.planned_bytes(size)
+        return GpuPlan(gpu.model, peak_bytes, (gpu.available_bytes or 0) - peak_bytes)
 
     def _footprints(self, subject: Subject) -> Sequence[Footprint]:
         if not self._offer.takes_images:
@@ -155,7 +172,7 @@ class MeasuredMode:
         return PreprocessingPlan(tiles * first.stride, first.stride, first.stride)
 
     def _estimate_size(self, request: ChatRequest, tiles: int, pixel_bytes: int) -> CallSize:
-        """The engine asks the loaded model. A plan has only the record and the offer to go by."""
+        """Estimate the request's size from the record and the offer, as no model is loaded."""
         ordinary, cost = self._record.ordinary_size, self._record.cost
         assert ordinary
         text_tokens = sum(map(self._offer.count_tokens, request.texts))
@@ -173,7 +190,7 @@ class MeasuredMode:
 
 
 class _Recorded(ProviderOffer):
-    """Stands in for the offer of a mode that isn't installed, by what its record shows."""
+    """A substitute for the offer of a mode that isn't installed, built from its record."""
 
     takes = (ChatFeature.DETAIL,)
 

@@ -1,4 +1,4 @@
-"""Which of a job's modes are qualified, measuring first those that have no valid record."""
+"""Qualifies a job's modes, reusing the stored records that are still valid."""
 
 from collections.abc import Sequence
 
@@ -32,6 +32,8 @@ class Qualifier:
         if record.failure:
             raise HeldError(GateReason.PROVIDER, record.failure)
         mode.record = record
+        if record.gpu_cost and not record.gpu_cost.peak_bytes:
+            self._observer(Event(f"{mode.name} used no GPU memory. Check that it runs on the GPU."))
 
     def qualify_all(self, modes: Sequence[Mode], *, afresh: bool = False) -> list[Mode]:
         """The modes that qualify, in order. Raises `HeldError` if none does."""
@@ -43,9 +45,9 @@ class Qualifier:
         for mode in modes:
             try:
                 if why_again:
-                    self._renew(mode, why_again)
+                    self._requalify(mode, why_again)
                 else:
-                    self._read_or_renew(mode)
+                    self._read_or_requalify(mode)
             except HeldError as hold:
                 holds[mode] = hold
         if len(holds) == len(modes):
@@ -60,6 +62,7 @@ class Qualifier:
         """A new record, which is not stored. Raises `HeldError` if the host prevented one."""
         if self._host_unfit:
             raise HeldError(self._host_unfit.reason, "not tried, for the same reason")
+        mode.place(self._device.sensors.gpus)
         try:
             return Trial(self._device, mode, self._cap_ms, self._observer).run()
         except WaitOverError as hold:
@@ -70,28 +73,32 @@ class Qualifier:
                 return self.measure(mode, retries - 1)
             raise
 
-    def _read_or_renew(self, mode: Mode) -> None:
+    def _read_or_requalify(self, mode: Mode) -> None:
         try:
             record = self._read(mode)
         except NoRecordError as missing:
-            self._renew(mode, str(missing))
+            self._requalify(mode, str(missing))
             return
         if failure := self._find_failure(record):
             advice = f"to try it again, run: {mode.task.command('qualify')}"
             raise HeldError(GateReason.PROVIDER, f"{failure}; {advice}")
         mode.record = record
 
-    def _renew(self, mode: Mode, why: str) -> None:
+    def _requalify(self, mode: Mode, why: str) -> None:
         self._observer(Event(f"Qualifying {mode.name}, as {why}.", kind="qualifying"))
         self.qualify(mode)
         record = mode.record
         figures = f"{record.typical_ms / 1000:.1f} s, peak {format_bytes(record.peak_bytes)}"
+        if record.gpu_cost:
+            figures += f" of RAM and {format_bytes(record.gpu_cost.peak_bytes)} on the GPU"
         self._observer(Event(f"{mode.name} is qualified: an ordinary call takes {figures}."))
 
     def _read(self, mode: Mode) -> Record:
         record = mode.record_file.read()
         if record.synthetic and not (self._device.sensors.synthetic or mode.offer.synthetic):
             raise NoRecordError("its record was made with synthetic readings")
+        if (record.gpu and record.gpu.model) != (mode.gpu and mode.gpu.model):
+            raise NoRecordError("its record was not measured on this model of GPU")
         if mode.job.is_priced and record.version == 1:
             raise NoRecordError(UNSIZED)
         return record
@@ -103,7 +110,7 @@ class Qualifier:
             return False
 
     def _find_failure(self, record: Record) -> str | None:
-        """A speech record that was made beside images was not held to the task's budget."""
+        """Why the mode fails this task. A speech record may have been made under another budget."""
         if self._cap_ms and record.slowest_ms > self._cap_ms:
             return record.failure or describe_too_slow(self._cap_ms)
         return record.failure

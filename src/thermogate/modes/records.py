@@ -15,13 +15,14 @@ from thermogate.contracts.sizes import CallSize
 from thermogate.contracts.vision import MAX_OUTPUT_TOKENS
 from thermogate.planning.cost import Bytes, Cost, Measurement, Ms
 from thermogate.planning.fit import with_margin
+from thermogate.planning.gpu import GpuCost, GpuRecord
 from thermogate.storage import save_state, state_dir
 
 _TICK_MS = 20
 
 
 class NoRecordError(ThermogateError):
-    """A mode has no record that holds here. The message says why."""
+    """A mode has no valid record on this host. The message says why."""
 
 
 class Binding(Struct, frozen=True):
@@ -44,12 +45,12 @@ _CHANGES = {
 
 
 class Imported(Struct, frozen=True):
-    """What a record that came from a reference device rests on."""
+    """The signature and expiry of a record that came from a reference device."""
 
     signed_by: Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
     expires_at: Annotated[datetime, Meta(tz=True)]
 
-    def lapse(self) -> str | None:
+    def why_invalid(self) -> str | None:
         if datetime.now(UTC) >= self.expires_at:
             return f"its imported record expired on {self.expires_at:%Y-%m-%d}"
         if not trusted_key_file(self.signed_by).is_file():
@@ -62,7 +63,7 @@ def trusted_key_file(fingerprint: str) -> Path:
 
 
 class Record(Struct, frozen=True, kw_only=True, dict=True):
-    """What one mode did on this host. It holds no image, prompt or output."""
+    """One mode's measurements on this host. It holds no image, prompt or output."""
 
     version: Literal[1, 2]
     """In format 1, no call has a size, and the largest request was among them."""
@@ -72,7 +73,7 @@ class Record(Struct, frozen=True, kw_only=True, dict=True):
     load_ms: Ms
     load_peak_bytes: Bytes
     resident_bytes: Bytes
-    """What the worker holds between calls."""
+    """The RAM that the worker holds between calls."""
     calls: tuple[Measurement, ...]
     worst_thermal: Literal["nominal", "fair", "serious"] | None
     """The worst state under which a call met the budget; `None` where heat is unmonitored."""
@@ -84,6 +85,7 @@ class Record(Struct, frozen=True, kw_only=True, dict=True):
     imported: Imported | None = None
     max_output_tokens: Annotated[int, Meta(ge=1)] = MAX_OUTPUT_TOKENS
     """Lower only for a provider that failed when it was given a high cap."""
+    gpu: GpuRecord | None = None
 
     def __post_init__(self) -> None:
         if not self.calls and not self.failure:
@@ -91,12 +93,20 @@ class Record(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def digest(self) -> str:
-        return digest_of(msgspec.structs.replace(self, imported=None))
+        gpu = self.gpu or msgspec.UNSET  # Left out, so that stored records keep their digests.
+        return digest_of(msgspec.structs.replace(self, imported=None, gpu=gpu))
 
     @cached_property
     def cost(self) -> Cost:
-        """Only where there is an `ordinary_size`."""
+        """The cost model. It requires an `ordinary_size`."""
         return Cost(self.calls)
+
+    @cached_property
+    def gpu_cost(self) -> GpuCost | None:
+        """`None` unless the mode ran on a GPU with memory of its own."""
+        if self.gpu is None or self.gpu.available_bytes is None or not self.calls:
+            return None
+        return GpuCost(self.gpu, self.calls)
 
     @property
     def ordinary_size(self) -> CallSize | None:
@@ -108,19 +118,19 @@ class Record(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def typical_ms(self) -> float:
-        """One large image with a short prompt, which is what most work looks like."""
+        """The latency of one large image with a short prompt, which is the usual request."""
         calls = self._ordinary_calls
         largest = max(calls, key=lambda call: call.geometry.tile_count if call.geometry else 0)
         return min(call.latency_ms for call in calls if call.geometry == largest.geometry)
 
     @property
     def expected_ms(self) -> float:
-        """What a budget for ordinary requests is derived from."""
+        """The latency that the default budget is derived from."""
         return self.cost.ms(self.ordinary_size) if self.ordinary_size else self.slowest_ms
 
     @cached_property
     def contention(self) -> float:
-        """How many times longer other programs made its calls take, at worst."""
+        """The worst slowdown that other programs caused during its calls, as a factor."""
         sized = (call for call in self.calls if call.size)
         return max(((c.latency_ms + _TICK_MS) / (c.idle_ms + _TICK_MS) for c in sized), default=1)
 
@@ -130,16 +140,16 @@ class Record(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def load_need_bytes(self) -> int:
-        """What must be available to load the mode and make an ordinary call."""
+        """The available RAM needed to load the mode and make an ordinary call."""
         return with_margin(self.peak_bytes)
 
     @property
     def call_need_bytes(self) -> int:
-        """What must be available for an ordinary call, once the mode is resident."""
+        """The available RAM needed for an ordinary call, once the mode is loaded."""
         return max(0, with_margin(self._call_peak_bytes) - self.resident_bytes)
 
     def covers(self, size: CallSize) -> bool:
-        """Whether as many tiles and as much text, or a function's pixels, have been measured."""
+        """Whether calls at least this large were measured: in tiles and tokens, or in pixels."""
         sizes = [call.size for call in self.calls if call.size]
         if size.is_pixels_only:
             return any(size.pixel_bytes <= each.pixel_bytes for each in sizes)
@@ -157,7 +167,7 @@ class Record(Struct, frozen=True, kw_only=True, dict=True):
 
 
 class RecordFile:
-    """Where one mode's record for one task is kept. Tasks don't displace each other's records."""
+    """The file of one mode's record for one task. Each task has its own."""
 
     def __init__(self, plugin: str, offer: str, binding: Binding) -> None:
         self.binding = binding
@@ -167,19 +177,19 @@ class RecordFile:
         self._path = state_dir() / self._name
 
     def read(self) -> Record:
-        """Raises `NoRecordError` unless there is one that still holds."""
-        record = self._read_bound()
+        """The stored record. Raises `NoRecordError` if it is missing or stale."""
+        record = self._read_matching()
         if record.retired:
             raise NoRecordError(f"a run gave it up, as {record.retired}")
-        if record.imported and (lapse := record.imported.lapse()):
-            raise NoRecordError(lapse)
+        if record.imported and (why := record.imported.why_invalid()):
+            raise NoRecordError(why)
         return record
 
     def write(self, record: Record) -> None:
         save_state(self._name, record)
 
     def adopt(self, record: Record) -> None:
-        """Keep another device's record. Raises `RefusedError` if it doesn't hold on this one."""
+        """Store another device's record. Raises `RefusedError` if it isn't valid on this one."""
         theirs, ours = record.binding, self.binding
         if theirs.runtime != ours.runtime:
             raise RefusedError(f"it was measured on {theirs.runtime}, and this has {ours.runtime}")
@@ -187,12 +197,12 @@ class RecordFile:
             part = "weights" if theirs.model_digest != ours.model_digest else "preprocessing"
             raise RefusedError(f"it was measured with other {part}: the digests differ")
         with contextlib.suppress(NoRecordError):
-            own = self._read_bound()
-            if finding := own.retired or own.failure:
-                raise RefusedError(f"on this device {finding}, so it must be qualified here")
+            own = self._read_matching()
+            if failure := own.retired or own.failure:
+                raise RefusedError(f"on this device {failure}, so it must be qualified here")
         self.write(record)
 
-    def _read_bound(self) -> Record:
+    def _read_matching(self) -> Record:
         try:
             record = msgspec.json.decode(self._path.read_bytes(), type=Record)
         except (FileNotFoundError, NotADirectoryError):

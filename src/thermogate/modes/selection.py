@@ -1,4 +1,4 @@
-"""The jobs that a task can do here, and the modes that each could use, in ladder order."""
+"""Selects a task's jobs, and each job's modes in ladder order."""
 
 import importlib.util
 from collections.abc import Iterable, Sequence
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from thermogate.contracts.errors import ConfigurationError, PluginError
 from thermogate.contracts.events import Event, Observer
 from thermogate.contracts.outcome import MAX_MODES
+from thermogate.device.gpus import MissingGpuError
 from thermogate.device.sensors import SensorSet
 from thermogate.jobs import CHAT, SCREEN, SPEECH, Job
 from thermogate.modes.family import Family
@@ -32,7 +33,7 @@ class Selector:
         return jobs or [CHAT]
 
     def jobs_to_serve(self) -> list[Job]:
-        """The jobs that answer requests. A model that is merely installed stops nothing."""
+        """The jobs that a server offers. One that is installed but not fetched is skipped."""
 
         def is_here(job: Job) -> bool:
             return any(family.is_fetched() for family in self._find_quietly(job))
@@ -49,11 +50,11 @@ class Selector:
         return jobs or [CHAT]
 
     def families(self, job: Job) -> list[Family]:
-        """In the task's order or, where it names no modes, by each offer's rank."""
+        """The job's families, in the task's order or, if it names no modes, by rank."""
         return self._find(job, self._observer)
 
     def fetched_families(self, job: Job) -> list[Family]:
-        """Those whose files are here."""
+        """The families whose model files are on this host."""
         task, found = job.narrow(self._task), self.families(job)
         if not found:
             source = f"the modes of {task.source}" if task.modes else "the installed plugins"
@@ -73,14 +74,14 @@ class Selector:
         return [family for family in found if family not in missing]
 
     def runnable(self, job: Job) -> list[Mode]:
-        """One mode of each family, with its files here and its digests known."""
-        by_adapter: dict[str, Mode] = {}
+        """One mode from each fetched family, without duplicates or damaged models."""
+        by_digest: dict[str, Mode] = {}
         causes = []
         for family in self.fetched_families(job):
             self._observer(Event("Checking the models' files", passing=True))
             mode = family.chosen()
             try:
-                first = by_adapter.setdefault(mode.adapter_digest, mode)
+                first = by_digest.setdefault(mode.gate_digest, mode)
                 if first is not mode:
                     self._observer(_left_out(mode, f"it is the same as {first.name}."))
             except PluginError as error:
@@ -88,9 +89,9 @@ class Selector:
                     raise PluginError(f"{mode.name} can't be used: {error}") from error
                 self._observer(_left_out(mode, str(error)))
                 causes.append(f"{mode.name}: {error}")
-        if not by_adapter:
+        if not by_digest:
             raise PluginError(f"no installed mode can be used. {' '.join(causes)}")
-        return list(by_adapter.values())
+        return list(by_digest.values())
 
     def recorded(self, job: Job) -> list[Mode]:
         """The runnable modes that have qualified on this host, with their records read."""
@@ -104,13 +105,28 @@ class Selector:
         return modes
 
     def runnable_on(self, sensors: SensorSet, jobs: Sequence[Job]) -> dict[Job, list[Mode]]:
-        """Each job's runnable modes. Raises unless these sensors are fit to gate them."""
-        modes = {job: self.runnable(job) for job in jobs}
-        sensors.serve(mode.offer for group in modes.values() for mode in group)
+        """Each job's runnable modes on this host. Raises unless the sensors can monitor them."""
+        modes = {job: self._place(self.runnable(job), sensors) for job in jobs}
+        sensors.set_placements([mode.gpu for group in modes.values() for mode in group])
         sensors.require_fit_for_work()
         if SPEECH in modes and SCREEN in modes and self._task.screen_transcripts:
             self._check_language(modes[SCREEN][0])
         return modes
+
+    def _place(self, modes: list[Mode], sensors: SensorSet) -> list[Mode]:
+        """Leave out the modes whose GPU this host lacks, so that one task serves many hosts."""
+        missing: dict[Mode, str] = {}
+        for mode in modes:
+            try:
+                mode.place(sensors.gpus)
+            except MissingGpuError as error:
+                missing[mode] = str(error)
+        if len(missing) == len(modes):
+            causes = "; ".join(f"{mode.name} can't run, as {why}" for mode, why in missing.items())
+            raise ConfigurationError(f"{causes} ({self._task.source})")
+        for mode, why in missing.items():
+            self._observer(_left_out(mode, f"{why}."))
+        return [mode for mode in modes if mode not in missing]
 
     def _check_language(self, screener: Mode) -> None:
         if self._task.speech_language not in screener.offer.languages:
@@ -159,11 +175,11 @@ class Selector:
 
 
 def _offered(job: Job, task: Task, plugin: Plugin, entry: ModeEntry, key: str = "") -> list[Mode]:
-    """By rank and, among equal ranks, in the plugin's own order."""
+    """The modes that a plugin offers for an entry, by rank and then in the plugin's order."""
     options = task.mode_options(entry, key)
     offers = sorted(plugin.offers(model=entry.model, options=options), key=lambda each: each.rank)
-    if entry.weights and not all(offer.is_function for offer in offers):
-        raise options.error("weights must be left out: it is only for the python provider")
+    if entry.weights and not all(offer.takes_weights for offer in offers):
+        raise options.error("weights must be left out, as only python and command modes take it")
     return [Mode(job, task, plugin, offer, entry, options) for offer in offers]
 
 

@@ -17,7 +17,7 @@ from thermogate.modes.records import trusted_key_file
 from thermogate.storage import replacing
 
 _MAX_FILE_BYTES = 16 * 2**20
-# So that nothing else which the same key has signed can pass for records.
+# Domain separation: nothing else signed with the same key can pass for an export.
 _PURPOSE = b"thermogate records, version 1\n"
 
 
@@ -29,7 +29,7 @@ class _Envelope(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def make_keys(private_file: Path, public_file: Path) -> str:
-    """Write a new pair, over no existing file. Gives its fingerprint."""
+    """Write a new key pair, without overwriting any file. Returns its fingerprint."""
     for file in (private_file, public_file):
         if os.path.lexists(file):
             raise ConfigurationError(f"a key is never overwritten; choose another name ({file})")
@@ -92,7 +92,7 @@ def verify(file: Path) -> tuple[Any, str]:
 
 
 def _signed_bytes(body: Any) -> bytes:
-    """The values and not their layout, so that new line endings or indents break nothing."""
+    """Canonical JSON, so that changed line endings or indentation don't break the signature."""
     return _PURPOSE + msgspec.json.encode(body, order="sorted")
 
 

@@ -1,4 +1,4 @@
-"""Measuring one mode on this host, in a fresh backend."""
+"""Measures one mode on this host, in a new backend."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -22,12 +22,13 @@ from thermogate.device.hardware import count_cores, cpu_quota
 from thermogate.device.wording import describe_heat, describe_shortage
 from thermogate.jobs.functions import describe_too_much
 from thermogate.jobs.job import Sample
+from thermogate.modes.gpu_meter import GpuMeter
 from thermogate.modes.mode import Mode
 from thermogate.modes.records import Record
 from thermogate.planning.cost import Cost, Measurement
 from thermogate.task import LATENCY_FACTOR
 
-# A device is as warm as it will get once this long passes without it gaining a degree.
+# The temperature has settled once this long passes without it rising a degree.
 _SETTLED_S = 10
 _SPARE_S = 0.5
 # After a sample this slow, a function is given no larger one.
@@ -35,7 +36,7 @@ _SLOW_SIZING_MS = 3000
 
 
 class WaitOverError(HeldError):
-    """The host never became fit, so no other mode need be tried."""
+    """The readings never allowed work, so there is no point in trying another mode."""
 
 
 def describe_too_slow(cap_ms: float) -> str:
@@ -61,21 +62,36 @@ class Trial:
         self._resident_bytes: list[int] = []
         self._states: list[ThermalState] = []
         self._was_slowed = False
+        self._gpu_meter: GpuMeter | None = None
 
     def run(self) -> Record:
-        binding = self._mode.record_file.binding
         reading = self._wait_until_fit()
-        available = reading.available_bytes or 0
-        if self._least_bytes > available:
-            shortage = describe_shortage(reading, {"it": self._least_bytes})
+        gpu = self._mode.gpu
+        if gpu is None:
+            self._require_room_for_weights(reading, gpu_bytes=0)
+            return self._measure(reading)
+        with GpuMeter(self._device.sensors, gpu) as meter:
+            self._gpu_meter = meter
+            gpu_bytes = meter.available_bytes if gpu.has_own_memory else 0
+            self._require_room_for_weights(reading, gpu_bytes)
+            return meter.add_to(self._measure(reading))
+
+    def _require_room_for_weights(self, reading: PlatformObservation, gpu_bytes: int) -> None:
+        if self._least_bytes > (reading.available_bytes or 0) + gpu_bytes:
+            shortage = describe_shortage(reading, {"it": self._least_bytes - gpu_bytes})
             raise HeldError(GateReason.RESOURCES, shortage, HoldCode.MEMORY)
 
+    def _measure(self, reading: PlatformObservation) -> Record:
+        binding = self._mode.record_file.binding
+        available = reading.available_bytes or 0
         self._show_progress("loading")
         backend = self._mode.start_backend(self._device, background=True)
         try:
             terms = Terms(self._task.patience.max_load_s, self._mode.pace)
             warm_up = self._mode.job.warm_up_for(self._task, self._mode.offer)
             loaded = backend.load(warm_up, terms)
+            if self._gpu_meter:
+                self._gpu_meter.end_step()
             failure = self._find_failure(backend)
             most_tokens = MAX_OUTPUT_TOKENS if failure else self._find_highest_cap(backend)
         except RequestRefusedError as refusal:
@@ -90,7 +106,7 @@ class Trial:
         worst: Any = str(max(self._states)) if self._states else None
         return Record(
             version=2,
-            mode=self._mode.offer.name,
+            mode=self._mode.record_name,
             binding=binding,
             qualified_at=datetime.now(UTC).isoformat(timespec="seconds"),
             load_ms=round(loaded.running_s * 1000, 1),
@@ -104,7 +120,7 @@ class Trial:
         )
 
     def _find_failure(self, backend: Backend[Any]) -> str | None:
-        """Make every call, and say why the mode fails, if it does."""
+        """Make every qualification call. Returns why the mode fails, or `None` if it passes."""
         job, offer = self._mode.job, self._mode.offer
         samples, sizing = job.samples(self._task, offer), job.sizing_samples(self._task, offer)
         self._steps = len(samples) + len(self._task.checks) + len(sizing)
@@ -123,12 +139,13 @@ class Trial:
                 return describe_too_slow(self._cap_ms)
             raise
         self._measure_growth(backend, sizing)
-        if self._device.sensors.heat_monitored and backend.alive and not self._is_synthetic:
+        is_monitored = self._device.sensors.monitors_heat_of(self._mode.gpu)
+        if is_monitored and backend.alive and not self._is_synthetic:
             self._warm_device(backend, samples[-1](), reading)
         return None
 
     def _measure_growth(self, backend: Backend[Any], samples: list[Sample]) -> None:
-        """A sample that is too large for the model or the host is no fault of the mode's."""
+        """Measure ever larger samples. One that proves too large does not fail the mode."""
         is_function = self._mode.offer.is_function
         for sample in samples:
             self._count_step()
@@ -137,15 +154,17 @@ class Trial:
             except RequestRefusedError:
                 continue
             except BackendEnded as ended:
-                # A function may be made for one size of image, and fail on any other.
-                if ended.code is HoldCode.MEMORY or (is_function and ended.costs_mode):
+                # A function may accept only one size of image, and a runtime reports a full GPU
+                # as an ordinary error.
+                may_fail = is_function or self._mode.gpu is not None
+                if ended.code is HoldCode.MEMORY or (may_fail and ended.costs_mode):
                     return
                 raise
             if is_function and self._calls[-1].latency_ms > _SLOW_SIZING_MS:
                 return
 
     def _find_highest_cap(self, backend: Backend[Any]) -> int:
-        """Start a call with the highest cap, to see that the provider takes it. Don't finish it."""
+        """The highest token cap that the provider accepts, tested by starting a call with it."""
         mode, ordinary = self._mode, self._calls[0].size
         sample = mode.job.longest_sample(self._task, mode.offer)
         if sample is None or ordinary is None or not backend.alive:
@@ -159,8 +178,8 @@ class Trial:
             return ordinary.max_output_tokens
         except BackendEnded as ended:
             size = mode.job.size_of(request, mode.offer, lambda _: None)
-            is_foreseen = Cost(self._calls).ms(size) > timeout_s * 1000 / LATENCY_FACTOR
-            if ended.costs_mode and not (ended.reason is GateReason.LATENCY and is_foreseen):
+            was_predicted = Cost(self._calls).ms(size) > timeout_s * 1000 / LATENCY_FACTOR
+            if ended.costs_mode and not (ended.reason is GateReason.LATENCY and was_predicted):
                 return ordinary.max_output_tokens
         return MAX_OUTPUT_TOKENS
 
@@ -208,6 +227,8 @@ class Trial:
         call = Measurement(geometry, round(reply.running_s * 1000, 1), reply.peak_bytes)
         self._calls.append(_with_size(call, size, reply, is_ordinary) if size else call)
         self._resident_bytes.append(reply.resident_bytes)
+        if self._gpu_meter:
+            self._gpu_meter.end_step()
         return reading
 
     def _require_memory(self, size: CallSize) -> None:
@@ -223,7 +244,7 @@ class Trial:
         sent = mode.job.as_sent(request, mode.offer, self._task)
         reply = backend.call(sent, Terms(timeout_s, mode.pace), rehearsal=rehearsal)
         self._was_slowed = reply.lost_s > 0
-        reading = self._device.read()
+        reading = self._read()
         if reading is None:
             raise HeldError(GateReason.OBSERVATION, self._device.sensors.fault)
         if reading.thermal is ThermalState.CRITICAL:
@@ -235,14 +256,14 @@ class Trial:
         return reply, reading
 
     def _wait_until_fit(self) -> PlatformObservation:
-        """Wait as a ladder would for a mode that needs no memory, since its need is not known."""
+        """Wait for readings that allow work, ignoring the mode's memory need, which is unknown."""
         device, mode, patience = self._device, self._mode, self._task.patience
         hottest = max(mode.max_thermal or ThermalState.FAIR, ThermalState.FAIR)
         digest = mode.adapter_digest
         modes = [LocalMode(digest, digest, mode.capabilities, 0, hottest, MemoryPressure.WARNING)]
         waiting = None
         while not device.stop.is_set():
-            reading = device.read()
+            reading = self._read()
             state = LadderState(modes, [0], max_wait_s=patience.max_wait_s, waiting=waiting)
             decision = decide(state, reading, device.clock())
             if reading and decision.action is Action.LOAD:
@@ -259,6 +280,10 @@ class Trial:
             waiting = decision.waiting
             device.sleep(decision.wait_s)
         raise WaitOverError(GateReason.CLOSED, "the engine was closed")
+
+    def _read(self) -> PlatformObservation | None:
+        reading, gpu = self._device.read(), self._mode.gpu
+        return reading.for_gpu(gpu.index) if reading and gpu else reading
 
     def _count_step(self) -> None:
         self._step += 1
@@ -287,7 +312,7 @@ def _with_size(
 
 
 def idle_s(reply: Reply[Any]) -> float:
-    """How long a load or a rehearsal would have taken, had other programs left it the CPU."""
+    """How long a load or a rehearsal would have taken with no other program using the CPU."""
     running_s = max(reply.running_s, 1e-6)
     threads = max(1, (reply.cpu_s + reply.waited_s) / running_s)  # On average, running or ready.
     least_s = reply.cpu_s / min(count_cores(), cpu_quota())  # Its own threads may be in its way.

@@ -15,7 +15,7 @@ class Comparison(NamedTuple):
 
 
 def compare(qualifier: Qualifier, variants: Sequence[Mode]) -> Comparison:
-    """A variant that fails a check, misses the budget or lacks the memory doesn't qualify."""
+    """Qualify each variant, and pick the fastest of those that pass."""
     failures: dict[Mode, str | None] = dict.fromkeys(variants)
     for variant in variants:
         try:

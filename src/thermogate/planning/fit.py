@@ -22,11 +22,11 @@ def fit_policy(
     model_bytes: int = 0,
     output_bytes: int = 0,
 ) -> VLMExecutionPolicy:
-    """A policy whose estimate lies on or above every `(geometry, peak_bytes)`, plus a margin.
+    """A policy whose estimate is at least every `(geometry, peak_bytes)`, plus a margin.
 
-    Pixels and tiles grow together, so measurements can't tell their costs apart. Pixels get the
-    least factor allowed. Tiles get the slope from the fewest measured to the most, and the line
-    is then lifted over every point, since planning too little is the one mistake that kills.
+    Pixels and tiles grow together, so measurements can't separate their costs. Pixels get the
+    smallest factor allowed, and tiles get the slope between the fewest and the most measured. The
+    line is then raised above every point, because an underestimate gets a process killed.
     """
     planned = [(geometry, with_margin(peak)) for geometry, peak in peaks]
     return cover_peaks(tiers, planned, model_bytes, output_bytes)
@@ -38,7 +38,7 @@ def cover_peaks(
     model_bytes: int,
     output_bytes: int,
 ) -> VLMExecutionPolicy:
-    """As `fit_policy`, for peaks that have their margin already."""
+    """Like `fit_policy`, for peaks that already include their margin."""
     highest: dict[int, int] = {}
     for geometry, peak in peaks:
         rest = peak - activation_pixels(geometry) - output_bytes

@@ -1,4 +1,4 @@
-"""Fitting a few terms to a few measurements, with none of them negative."""
+"""Non-negative least squares, for a few terms and a few measurements."""
 
 import itertools
 import math
@@ -12,7 +12,10 @@ _NOISE = 0.02
 
 
 def fit_terms(rows: Sequence[Row], resolution: float) -> list[float]:
-    """The weights that make the relative errors least. Totals below `resolution` are noise."""
+    """The weights that minimise the relative error. Totals below `resolution` count as noise.
+
+    There are so few terms that every subset of them is tried.
+    """
     count = len(rows[0][0])
     scales = [1 / (total + resolution) for _, total in rows]
     columns = [[row[0][i] * s for row, s in zip(rows, scales, strict=True)] for i in range(count)]
@@ -21,7 +24,7 @@ def fit_terms(rows: Sequence[Row], resolution: float) -> list[float]:
     for size in range(count + 1):
         for chosen in itertools.combinations(range(count), size):
             weights, error = _solve([columns[i] for i in chosen], target)
-            # Of two terms that explain the same, the earlier is taken.
+            # Penalise each term, and break ties in favour of earlier ones.
             error += size * _NOISE**2 + 1e-6 * sum(chosen)
             if error < best_error and all(weight > 0 for weight in weights):
                 best_error, best = error, dict(zip(chosen, weights, strict=True))
@@ -34,7 +37,7 @@ def _solve(columns: list[list[float]], target: list[float]) -> tuple[list[float]
         return [], _dot(target, target)
     first, *others = columns
     norm = _dot(first, first)
-    if norm < 1e-18:  # The earlier terms already say all that this one does.
+    if norm < 1e-18:  # This column is a linear combination of the earlier ones.
         return [], math.inf
 
     def without_first(column: list[float]) -> list[float]:

@@ -1,4 +1,4 @@
-"""The smallest tier that holds an estimate, or an abstention."""
+"""The memory plan: the smallest tier that an estimate fits in, if there is one."""
 
 import json
 from enum import StrEnum

@@ -30,7 +30,7 @@ class VLMExecutionPolicy:
     runtime_overhead_bytes: int = 0
     _: KW_ONLY
     model_bytes: int | None = None
-    """Stands in for the first two factors, for 4-bit or mixed weights."""
+    """Replaces the first two factors, for 4-bit or mixed-precision weights."""
     measured_tiles: int | None = None
     """The most tiles that these factors were measured on; `None` if they were only declared."""
 

@@ -1,5 +1,6 @@
 """Heat and memory of NVIDIA GPUs, through NVML."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -25,6 +26,7 @@ _LIMITS = {
     pynvml.NVML_TEMPERATURE_THRESHOLD_GPU_MAX: "its highest operating temperature",
     pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN: "its slowdown threshold",
 }
+_VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 _T = TypeVar("_T")
 
 
@@ -42,6 +44,17 @@ def _has(query: Callable[..., object], handle: object) -> bool:
         return _if_supported(query, handle) is not None
     except pynvml.NVMLError:
         return True
+
+
+def _ask_text(query: Callable[[object], str], handle: object) -> str:
+    try:
+        return query(handle)
+    except pynvml.NVMLError:
+        return ""
+
+
+def _own_memory_bytes(handle: object) -> int | None:
+    return pynvml.nvmlDeviceGetMemoryInfo(handle).total or None
 
 
 # NVIDIA is retiring the second call of each pair, and older drivers have only that one.
@@ -70,9 +83,23 @@ class NvidiaGpu(Sensor):
         self._clock = host.clock
         self._details: list[SensorDetail] = []
         self._handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        self.gpu_index = index
+        self.gpu_model = _ask_text(pynvml.nvmlDeviceGetName, self._handle)
+        self._uuid = _ask_text(pynvml.nvmlDeviceGetUUID, self._handle)
+        if self._uuid:  # CUDA may number the GPUs in another order than NVML does.
+            self.gpu_environment = {_VISIBLE_DEVICES: self._uuid}
         self.measures_heat = _has(_temperature_c, self._handle)
         # A board with unified memory has no figure of its own, and the host's is the right one.
-        self.measures_memory = _has(pynvml.nvmlDeviceGetMemoryInfo, self._handle)
+        self.measures_memory = _has(_own_memory_bytes, self._handle)
+
+    def unavailable(self) -> str | None:
+        """A scheduler gives a job its GPUs through CUDA_VISIBLE_DEVICES, so use only those."""
+        if _VISIBLE_DEVICES not in os.environ:
+            return None
+        for entry in map(str.strip, os.environ[_VISIBLE_DEVICES].split(",")):
+            if entry == str(self.gpu_index) or (entry and self._uuid.startswith(entry)):
+                return None
+        return f"{_VISIBLE_DEVICES} hides it"
 
     def observe(self) -> PlatformObservation:
         now, details = self._clock(), list[SensorDetail]()
@@ -86,7 +113,9 @@ class NvidiaGpu(Sensor):
             if self.measures_memory:
                 memory = pynvml.nvmlDeviceGetMemoryInfo(self._handle)
                 pressure, available = judge_memory(memory.free, memory.total)
-                note = f"of {memory.total >> 20:,} MiB; counts for modes that run on a GPU"
+                note = (
+                    f"of {memory.total >> 20:,} MiB; counts for the modes on gpu:{self.gpu_index}"
+                )
                 details.append(SensorDetail(self.name, True, note, available_bytes=available))
         except pynvml.NVMLError as error:
             details.append(SensorDetail(self.name, True, f"its memory can't be read ({error})"))

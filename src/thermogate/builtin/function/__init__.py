@@ -13,6 +13,7 @@ from thermogate.builtin.function.sources import IMPORTING, Target, find_target
 
 class FunctionOffer(tg.ProviderOffer):
     is_function = True
+    takes_weights = True
     starts_processes = True
 
     def __init__(self, target: Target, options: tg.Options) -> None:

@@ -48,6 +48,9 @@ class LinuxHeat(Sensor):
         self._find_sensors(host.clock())
         self.measures_heat = bool(self._survey.probes) or self._survey.has_unnamed_sensor
         self.on_accelerator = not self._survey.has_cpu and not self._survey.has_unnamed_sensor
+        self.has_integrated_gpu = any(
+            probe.chip.accelerator and not probe.chip.ignored for probe in self._survey.probes
+        )
 
     def unavailable(self) -> str | None:
         return None if self._tree.is_linux else "this is not Linux"
