@@ -1,16 +1,15 @@
 """What the benchmarks share."""
 
-import re
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import psutil
 
 import thermogate
+from thermogate import resident_and_peak
 
 LARGE = "HuggingFaceTB/SmolVLM-500M-Instruct"
 SMALL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -25,15 +24,6 @@ def real_task(*models: str, provider: str = "onnx", **settings: object) -> therm
 def find_worker(parent: psutil.Process | None = None) -> psutil.Process:
     children = (parent or psutil.Process()).children()
     return next(child for child in children if "thermogate.backends.worker" in child.cmdline())
-
-
-def resident_and_peak(pid: int) -> tuple[int, int]:
-    """Straight from the kernel, in bytes; zeros once the process has gone."""
-    try:
-        sizes = dict(re.findall(r"(Vm\w+):\s+(\d+)", Path(f"/proc/{pid}/status").read_text()))
-    except OSError:
-        return 0, 0
-    return int(sizes.get("VmRSS", 0)) * 1024, int(sizes.get("VmHWM", 0)) * 1024
 
 
 def row(*cells: object) -> None:

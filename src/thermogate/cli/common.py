@@ -4,6 +4,7 @@ import importlib.util
 import json
 from collections.abc import Sequence
 from enum import IntEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -73,6 +74,12 @@ def print_event(event: "Event") -> None:
     """Print an event to stderr, unless it is only a progress update."""
     if not event.passing:
         click.echo(printable(event.message), err=True)
+
+
+def require_new_output(output: Path | None) -> None:
+    """Check `--output` before any work is done. An existing file is never overwritten."""
+    if output and (output.exists() or not output.parent.is_dir()):
+        raise ConfigurationError(f"--output must be a new file in a folder that exists ({output})")
 
 
 def require_extra(feature: str, extra: str, *modules: str, plugins: Sequence[str] = ()) -> None:

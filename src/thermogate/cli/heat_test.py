@@ -10,6 +10,7 @@ from thermogate.cli.common import (
     json_option,
     max_temp_option,
     print_json,
+    require_new_output,
     task_option,
 )
 from thermogate.cli.progress import Display
@@ -58,8 +59,7 @@ def command(
     """
     if math.isnan(minutes):
         raise click.UsageError("--minutes must be a number")
-    if output and (output.exists() or not output.parent.is_dir()):
-        raise ConfigurationError(f"--output must be a new file in a folder that exists ({output})")
+    require_new_output(output)
     task = replace(as_task(task_file, False, max_temp_c, control_clock), screen=False)
     _require_degrees(task)
     with Display() as display, Engine(task, observer=display) as engine:

@@ -9,10 +9,11 @@ from thermogate.cli.common import (
     json_option,
     print_line,
     require_extra,
+    require_new_output,
     task_option,
 )
 from thermogate.cli.progress import Display
-from thermogate.contracts.errors import ConfigurationError, RefusedError
+from thermogate.contracts.errors import RefusedError
 from thermogate.task import as_task
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -49,8 +50,7 @@ def export(key: Path, output: Path, valid_days: int, task_file: str | None, as_j
     from thermogate.modes import fleet, signing
     from thermogate.storage import replacing
 
-    if output.exists():
-        raise ConfigurationError(f"--output must be a new file ({output})")
+    require_new_output(output)
     with Display() as display:
         signed = fleet.collect(as_task(task_file), display, timedelta(days=valid_days))
     data = signing.sign(signed, key)

@@ -17,11 +17,11 @@ from thermogate.cli.common import (
     max_temp_option,
     recover_option,
     require_extra,
+    require_new_output,
     task_option,
     unmonitored_option,
 )
 from thermogate.cli.progress import Display
-from thermogate.contracts.errors import ConfigurationError
 from thermogate.contracts.events import Event
 from thermogate.contracts.printing import printable
 from thermogate.contracts.reasons import GateReason
@@ -97,8 +97,7 @@ def command(
         raise click.UsageError("subtitles are for one file at a time")
     if with_words and kind != "jsonl":
         raise click.UsageError("--words needs --format jsonl")
-    if output and output.exists():
-        raise ConfigurationError(f"--output must be a new file ({output})")
+    require_new_output(output)
     require_extra("transcribe", "speech", "av", "numpy", plugins=("whisper", "phi"))
     task = as_task(task_file)
     task = replace(

@@ -81,9 +81,9 @@ class CallSize(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     tiles: int = 0
     pixel_bytes: int = 0
-    """Of the images that the worker is sent."""
+    """The size of the decoded images that are sent to the worker."""
     input_tokens: int = 0
-    """For a provider that can't count them, the text's bytes: no tokenizer makes more."""
+    """If the provider can't count tokens, this is the text's size in bytes: an upper bound."""
     max_output_tokens: int = 1
     cached_images: int = 0
     cached_tiles: int = 0

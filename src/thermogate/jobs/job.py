@@ -28,19 +28,19 @@ Measure = Callable[[Request], RequestSize | None]
 class Job(ABC, Generic[Answer]):
     name: str
     noun: str
-    """What a message calls one of its modes."""
+    """How messages refer to one of its modes, as in "a speech model"."""
     profile: ModalityProfile
     answer_type: type[Answer]
     plugin_kind = Kind.PROVIDERS
     max_modes = MAX_MODES
     has_private_options = False
-    """Whether a mode's options may hold names, which a plain digest would give away."""
+    """Whether a mode's options may hold names, which could be guessed from a plain digest."""
     is_priced = False
-    """Whether each request has a size. Otherwise, each is taken to cost as much as the samples."""
+    """Whether a request's cost is predicted from its size. If not, it is that of the samples."""
 
     @abstractmethod
     def warm_up(self) -> Request:
-        """The least work that still touches all of a model."""
+        """The smallest request that exercises every part of a model."""
 
     def warm_up_for(self, task: Task, offer: ProviderOffer) -> Sample:
         """The first request that this offer's provider gets once it is loaded."""
@@ -55,7 +55,7 @@ class Job(ABC, Generic[Answer]):
         return []
 
     def longest_sample(self, task: Task, offer: ProviderOffer) -> Sample | None:
-        """One with the highest cap on tokens, for a provider that has no way to refuse it."""
+        """A request with the highest token limit, to test a provider that can't refuse one."""
         return None
 
     def narrow(self, task: Task) -> Task:
@@ -77,11 +77,11 @@ class Job(ABC, Generic[Answer]):
         return iter(())
 
     def describe_checks(self, task: Task) -> list[object]:
-        """What a qualification record is bound to, of each check."""
+        """The values of each check that a qualification record depends on."""
         return []
 
     def image_size(self, request: Request) -> tuple[int, int] | None:
-        """That of a sample's image, if it has one."""
+        """The width and height of a sample's image, if it has one."""
         return None
 
     def size_of(self, request: Request, offer: ProviderOffer, measure: Measure) -> CallSize:

@@ -1,4 +1,4 @@
-"""Finding the identifiers in a text."""
+"""The screening job, which finds the identifiers in a text."""
 
 from msgspec.structs import replace
 
@@ -35,7 +35,7 @@ class Screen(Job[ScreenResult]):
         return [lambda: ScreenRequest((_SENTENCE * repeats)[:MAX_SCREENED_CHARS])] * 2
 
     def narrow(self, task: Task) -> Task:
-        """The task's budget is for its own modes. Text is held back for context, so waits long."""
+        """Screening has its own budget, with a long queue time, as text waits for its context."""
         budget = Budget(
             max_queue_ms=MAX_HOLD_MS, max_observation_age_ms=task.budget.max_observation_age_ms
         )

@@ -1,4 +1,4 @@
-"""Recognising one window of speech."""
+"""The speech job, which transcribes one window of audio."""
 
 import random
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ class Speech(Job[SpeechResult]):
         return replace(task, checks=(), budget=task.speech_budget or task.budget)
 
     def budget(self, task: Task, jobs: Sequence[Job[Any]]) -> Budget:
-        """Beside images, the times in the task's `budget` are meant for them."""
+        """If the engine also does chat, the times in the task's `budget` apply only to chat."""
         if task.speech_budget is None and any(isinstance(job, Chat) for job in jobs):
             return replace(
                 task.budget, max_latency_ms=None, max_queue_ms=None, max_output_age_ms=None

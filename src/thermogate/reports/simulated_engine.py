@@ -29,7 +29,7 @@ _CLOCK_STEP = 1 / 24  # 100 MHz, of 2.4 GHz.
 
 
 class SimulatedEngine:
-    """It stops when the board's clock reaches `until_s`."""
+    """Runs calls on a simulated board, until the board's clock reaches `until_s`."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class SimulatedEngine:
         sensors.on_reading = on_reading
 
     def call(self, work_s: float) -> GateReason | None:
-        """Wait as the engine would, then make one call. `None` if there was none."""
+        """Wait as the engine would, then make one call. Returns `None` if no call started."""
         self._mode.next_work_s = work_s
         result, _ = self._ladder.run(self._request, None)
         if result.mode is None:
@@ -81,7 +81,8 @@ class _Sensors(SensorSet):
 
     def observe(self, timeout_s: float = 0) -> PlatformObservation:
         degrees = self._board.read_c()
-        state, headroom_c = judge_heat(degrees, self._limit_c), self._limit_c - degrees
+        state = judge_heat(degrees, self._limit_c)
+        headroom_c = self._limit_c - degrees
         reading = PlatformObservation(self.clock(), state, MemoryPressure.NORMAL, 2**30, headroom_c)
         self.on_reading(reading)
         return reading

@@ -1,4 +1,4 @@
-"""Watching, and refusing, what a plugin asks of the system. Native code goes unseen."""
+"""Blocks a plugin's system calls with Python's audit hooks. Native code is not covered."""
 
 import contextlib
 import errno
@@ -32,7 +32,7 @@ def reads_the_system(event: str, arguments: tuple[Any, ...]) -> bool:
 
 @functools.cache
 def _install() -> None:
-    """Once, since an audit hook can never be removed."""
+    """Install the hook only once, since an audit hook can never be removed."""
     sys.addaudithook(_audit)
 
 

@@ -1,4 +1,4 @@
-"""What asking a plugin for its offers costs, seen from a process that has imported nothing else."""
+"""Measures the imports and memory that a plugin's offers cost, in a fresh process."""
 
 import contextlib
 import subprocess
@@ -18,7 +18,7 @@ from thermogate.registry.discovery import Plugin, Registry
 from thermogate.registry.hooks import Kind
 from thermogate.testing.audit import refusing
 
-# Those of the core's dependencies that it imports late.
+# Dependencies that the core imports lazily, which must not be blamed on a plugin.
 _CORE = {"thermogate", "click", "platformdirs", "psutil", "rich", "zipp"}
 
 
@@ -73,6 +73,6 @@ def main() -> None:
 
 
 def _packages() -> set[str]:
-    """The top-level ones that are loaded, less the standard library and private helpers."""
+    """The top-level modules that are loaded, except the standard library and private ones."""
     names = {name.partition(".")[0] for name in sys.modules}
     return {name for name in names - sys.stdlib_module_names if not name.startswith("_")}

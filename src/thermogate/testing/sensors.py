@@ -21,7 +21,7 @@ class SensorConformance(PluginConformance):
     """What a healthy host has under `host.root`, by path. Without any, this host is read."""
 
     def sever(self) -> None:
-        """Make the source fail, if it is neither a file nor a program. Those are cut for you."""
+        """Override this to break a source that is not a file or a program. Those are automatic."""
 
     @pytest.fixture
     def clock(self) -> FakeClock:
@@ -83,7 +83,7 @@ class SensorConformance(PluginConformance):
         return [sensor for sensor in self.subject().offers(host) if not sensor.unavailable()]
 
     def _spoil(self, sensors: list[Sensor], root: Path, junk: str) -> None:
-        """In place, so that a file which is held open is spoilt too."""
+        """Overwrite the files in place, so that one which is held open is corrupted too."""
         for sensor in sensors:
             sensor.observe()
         for path in self.files:
