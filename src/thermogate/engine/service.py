@@ -116,9 +116,7 @@ class Service:
         # The engine checks it too. Checking early only spares an invalid request the queue.
         if len(self._queue) > 1 and (refusal := self.check(request)):
             return refusal
-        return await self._in_turn(
-            CHAT, place, lambda: engine.chat(request, queued_at=place.queued_at)
-        )
+        return await self._in_turn(place, lambda: engine.chat(request, queued_at=place.queued_at))
 
     async def transcribe(
         self, place: Place, audio: bytes, *, language: str | None = None, prompt: str = ""
@@ -134,8 +132,16 @@ class Service:
         except RequestRefusedError as error:
             return Result(reason=INVALID_INPUT, code=error.code, detail=str(error))
         windows = transcription.read_file(audio, _MAX_AUDIO_MS)
+
+        def next_window() -> list[Passage] | Result | None:
+            # A window has no queue time, so its ladder would wait for an unfit device. Check first.
+            hold = self._find_hold(SPEECH, self._engine.device.read())
+            if hold and hold.code is not HoldCode.LOADING:
+                return self._engine.account(hold)
+            return next(windows, None)
+
         passages: list[Passage] = []
-        more = await self._in_turn(SPEECH, place, lambda: next(windows, None))
+        more = await self._in_turn(place, next_window)
         while more is not None:
             if not isinstance(more, Result):
                 if hold := next((each for each in more if each.is_hold or each.stopped), None):
@@ -145,7 +151,7 @@ class Service:
                 await asyncio.sleep(POLL_S)  # Don't throw away what has been transcribed.
             else:
                 return more
-            more = await self._in_turn(SPEECH, None, lambda: next(windows, None))
+            more = await self._in_turn(None, next_window)
         if passages and all(each.text is None for each in passages):
             return passages[0].as_result()
         return transcription.as_transcript(passages)
@@ -244,18 +250,11 @@ class Service:
             jobs[job.name] = JobHealth(hold, self.modes(job.name), floor)
         return Health(jobs, reading, len(self._queue))
 
-    async def _in_turn(self, job: Job, place: Place | None, work: Callable[[], _T]) -> _T | Result:
-        """Do the work on the engine's thread, unless it would be held, or its place expires."""
-
-        def unless_held() -> _T | Result:
-            hold = self._find_hold(job, self._engine.device.read())
-            if hold and hold.code is not HoldCode.LOADING:
-                return self._engine.account(hold)
-            return work()
-
+    async def _in_turn(self, place: Place | None, work: Callable[[], _T]) -> _T | Result:
+        """Run the work on the engine's thread, unless its place expires first."""
         # The executor keeps a cancelled item until its turn. Pass the work through a list that
         # can be emptied, so that a cancelled request's content is freed at once.
-        pending = [unless_held]
+        pending = [work]
         future = self._thread.submit(lambda: pending.pop()())
         outcome = asyncio.wrap_future(future)
         done = None
