@@ -25,7 +25,7 @@ from thermogate.contracts.vision import (
 MAX_CHECKS = 1000
 
 LATENCY_FACTOR = 5
-# Below this, one hiccup of the scheduler would retire a mode that is merely very fast.
+# With a lower budget, one scheduling delay would disable a mode that is merely very fast.
 _LEAST_DERIVED_LATENCY_MS = 1000
 
 _Text = Annotated[str, Meta(min_length=1)]
@@ -39,7 +39,7 @@ class _Table(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Limits(_Table, frozen=True):
-    """The largest work that is taken. Input beyond is refused, and a higher cap is lowered."""
+    """The size limits of a request. Larger input is refused, and a higher token cap is lowered."""
 
     max_file_bytes: Annotated[int, Meta(ge=1, le=2**30)] = 128 * 2**20
     max_pixels: Annotated[int, Meta(ge=1, le=1_000_000_000)] = 256_000_000
@@ -54,8 +54,8 @@ class Limits(_Table, frozen=True):
     max_output_bytes: Annotated[int, Meta(ge=1, le=MAX_TEXT_BYTES)] = 16 * 2**10
 
 
-# The limits that stored digests cover, and what each counts as where a task leaves it out. Change
-# nothing here, or every record, tuning choice, export and results file would be for another task.
+# The limits that stored digests include, and the value that is hashed for one that a task omits.
+# Never change these: every record, tuning choice, export and results file would become stale.
 _DIGESTED_LIMITS = {
     "max_file_bytes": 32 * 2**20,
     "max_pixels": 100_000_000,
@@ -67,7 +67,7 @@ _DIGESTED_LIMITS = {
 
 
 class Budget(_Table, frozen=True):
-    """An `EdgeBudget` whose times may be left for qualification to settle."""
+    """The task's time limits. Those that it omits are derived from qualification."""
 
     max_latency_ms: _Ms | None = None
     max_queue_ms: _Ms | None = None
@@ -82,11 +82,11 @@ class Budget(_Table, frozen=True):
 
     @property
     def latency_cap_ms(self) -> float | None:
-        """The longest that the task lets a call take, if it says."""
+        """The longest that the task lets a call take, or `None` if it sets no limit."""
         return self.max_latency_ms or self.max_output_age_ms
 
     def settle(self, expected_ms: float) -> EdgeBudget:
-        """Fill in what the task left out, from the time that a call should take."""
+        """A complete budget, with omitted times derived from a call's expected duration."""
         derived = max(round(LATENCY_FACTOR * expected_ms), _LEAST_DERIVED_LATENCY_MS)
         latency = self.max_latency_ms or min(derived, self.max_output_age_ms or MAX_BUDGET_MS)
         queue = self.max_queue_ms or max(latency, _LEAST_DERIVED_LATENCY_MS)
@@ -99,16 +99,16 @@ class Budget(_Table, frozen=True):
 
 
 class Patience(_Table, frozen=True):
-    """How long the engine waits for things that are not a request's latency."""
+    """The engine's timeouts, other than a request's own."""
 
     max_wait_s: _Seconds = 60
-    """For readings to allow work, counted from the last sign that the device is cooling."""
+    """How long to wait for an unfit device, counted from the last sign that it is cooling."""
     max_load_s: _Seconds = 300
-    """For a mode to load and warm, and for each qualification call where no budget is given."""
+    """How long loading may take, and also a qualification call if the task sets no budget."""
     max_warm_s: _Seconds = 120
-    """For the device to reach its working temperature during qualification."""
+    """How long qualification may spend bringing the device to its working temperature."""
     recover_after_s: _Seconds = 60
-    """For how long readings must be healthy before a lost mode is qualified again."""
+    """How long readings must be healthy before a disabled mode is qualified again."""
 
     def describe_giving_up(self, why: str) -> str:
         return (
@@ -148,7 +148,7 @@ class Check(_Table, frozen=True):
     image: _Text | None = None
     """Left out for a text model."""
     expect: Annotated[tuple[_Text, ...], Meta(max_length=100)] = ()
-    """Words or phrases that the answer must all hold, in any case."""
+    """Words or phrases that must all be in the answer. Case is ignored."""
     prompt: _Text | None = None
 
 
@@ -160,7 +160,7 @@ class TaskSettings(_Table, frozen=True):
     detail: Detail = "auto"
     allow_unmonitored_heat: bool = False
     recover: bool | None = None
-    """`None` is on for work with no end, and off for a batch."""
+    """`None` means on for a server, a watched folder or live input, and off for a batch."""
     max_temp_c: _Celsius | None = None
     control_clock: bool = False
     clock: PluginEntry | None = None
@@ -184,11 +184,11 @@ class TaskSettings(_Table, frozen=True):
 
     @property
     def speech_language(self) -> str | None:
-        """The language that speech is taken to be in; `None` to detect it."""
+        """The expected language of speech, or `None` to detect it."""
         return self.language or ("en" if self.screen_transcripts else None)
 
     def prompt_for(self, text: str | None, key: str = "prompt") -> Prompt:
-        """The given words, or the task's, with the task's caps."""
+        """A prompt with this text, or else the task's, and with the task's output limits."""
         text = self.prompt if text is None else text
         limits = self.limits
         if utf8_size(key, text) > limits.max_prompt_bytes:
@@ -235,14 +235,14 @@ class Task(TaskSettings, frozen=True):
 
     @property
     def source(self) -> str:
-        """What an error calls this task."""
+        """How error messages refer to this task."""
         return self.file or "the task"
 
     def sets_limit(self, name: str) -> bool:
         return name in self.stated_limits or getattr(self.limits, name) != getattr(Limits(), name)
 
     def limits_as_digested(self) -> dict[str, int]:
-        """The limits that it sets, and fixed values for the rest, so that a default may change."""
+        """The limits to hash. Omitted ones get fixed values, so a new default changes no digest."""
         return {
             name: getattr(self.limits, name) if self.sets_limit(name) else fixed
             for name, fixed in _DIGESTED_LIMITS.items()
@@ -256,7 +256,7 @@ class Task(TaskSettings, frozen=True):
         return msgspec.structs.replace(self.options(entry.options, key), weights=entry.weights)
 
     def command(self, name: str) -> str:
-        """The command line that does `name` for this task."""
+        """The command line that runs the subcommand `name` with this task."""
         return shlex.join(["thermogate", name, *(["--task", self.file] if self.file else [])])
 
 
@@ -295,7 +295,7 @@ def as_task(
     max_temp_c: float | None = None,
     control_clock: bool = False,
 ) -> Task:
-    """A task as it is, a task file read, or the built-in task; with what the caller adds to it."""
+    """Convert a task, a task file or `None` to a `Task`, and apply the caller's overrides."""
     task = Task() if source is None else source if isinstance(source, Task) else Task.load(source)
     if max_temp_c is not None:
         max_temp_c = read_settings(

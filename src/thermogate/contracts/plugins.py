@@ -22,7 +22,7 @@ class Host(Struct, frozen=True):
     root: Path = Path("/")
 
     def why_not_live(self) -> str | None:
-        """For `unavailable`, in a sensor that asks the running system and so has no root."""
+        """What `unavailable` should return in a sensor that can only query the running system."""
         return None if self.root == Path("/") else "it can't read a captured tree"
 
 
@@ -117,7 +117,7 @@ class ProviderOffer(Offer, ABC):
     is_function: bool = False
     """Whether it maps one full-size image to a JSON value. It is given `FunctionRequest`s."""
     takes_hint: bool = False
-    """Whether a speech mode heeds a `SpeechRequest`'s `prompt`."""
+    """Whether a speech mode uses a `SpeechRequest`'s `prompt`."""
     takes_weights: bool = False
     """Whether its record is bound to the files in `Options.weights`."""
     uses_loopback: bool = False
@@ -133,7 +133,7 @@ class ProviderOffer(Offer, ABC):
     capabilities: Sequence[ModalityCapability] = (ModalityCapability(Modality.IMAGE),)
     """Declare `Modality.AUDIO` to be given `SpeechRequest`s."""
     languages: Sequence[str] = ("en",)
-    """Those that a screener was made for, as ISO 639-1 codes."""
+    """The languages that a screener supports, as ISO 639-1 codes."""
 
     @abstractmethod
     def metadata(self) -> LocalProviderMetadata:
@@ -144,8 +144,8 @@ class ProviderOffer(Offer, ABC):
         """Import the runtime and load the model, without the network.
 
         The provider may also have `rehearse(request)`: like `infer`, but it doesn't stop before
-        the prompt's token cap. Qualification calls that where it exists. One that has `warm_up()`
-        is called there, and is spared a first, small request.
+        the prompt's token cap. Qualification uses that if it exists. If the provider has
+        `warm_up()`, that is called after loading, in place of a first small request.
         """
 
     def unload(self) -> None:
@@ -167,11 +167,11 @@ class ProviderOffer(Offer, ABC):
         return PreprocessingPlan(width, height, tile_size=512)
 
     def count_tiles(self, width: int, height: int, detail: Detail) -> int:
-        """For a plan, which loads no model. `geometry` stands for `auto`."""
+        """An image's tiles, for a plan, which loads no model. The default uses `geometry`."""
         return 1 if detail == "low" else self.geometry(width, height).tile_count
 
     def count_tokens(self, text: str) -> int:
-        """For a plan too. No tokenizer makes more than one for each byte."""
+        """A text's tokens, for a plan. The default is an upper bound: one for each byte."""
         return len(text.encode())
 
     def weight_bytes(self) -> int:
@@ -179,7 +179,7 @@ class ProviderOffer(Offer, ABC):
         return 0
 
     def least_bytes(self) -> int:
-        """The least that a worker could run this in. With less available, it isn't even tried."""
+        """The minimum memory for a worker to run this. With less free, the mode isn't tried."""
         return self.weight_bytes()
 
 
