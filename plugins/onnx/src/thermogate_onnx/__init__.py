@@ -9,6 +9,7 @@ import msgspec
 
 import thermogate as tg
 from thermogate.adapters import Checkpoint, ModelSource, VisionSettings
+from thermogate_onnx.decoder_scales import Scales, fastest_scales
 from thermogate_onnx.smolvlm.defaults import REVISIONS, ranked_models
 from thermogate_onnx.smolvlm.offer import ConvertedOffer
 from thermogate_onnx.smolvlm.shape import SmolVLMShape
@@ -25,6 +26,8 @@ _RANK_ADVANTAGE = 2
 
 class Settings(VisionSettings, frozen=True):
     precision: Literal["int8", "float32"] = "int8"
+    scales: Scales | None = None
+    """Of the int8 decoder. The default is the kind that is fast on this processor."""
 
 
 class OnnxOffer(ConvertedOffer):
@@ -35,22 +38,32 @@ class OnnxOffer(ConvertedOffer):
     def __init__(self, model: str, rank: int, options: tg.Options) -> None:
         settings = self._settings = options.read(Settings)
         files = (*_MODEL, *_PREPROCESSING)
+        if settings.scales and settings.precision == "float32":
+            raise options.error("options.scales must be left out, as float32 has no scales")
+        self._scales = settings.scales or fastest_scales()
         cache = f"onnx-{settings.precision}"
+        if settings.precision == "int8" and self._scales == "row":
+            cache += "-row"
         source = ModelSource(cache, model, options, files, revision=REVISIONS.get(model))
-        if source.folder == source.local and "precision" in options.values:
-            raise options.error(
-                "options.precision must be left out, as that folder is converted already"
-            )
+        for name in ("precision", "scales"):
+            if source.folder == source.local and name in options.values:
+                raise options.error(
+                    f"options.{name} must be left out, as that folder is converted already"
+                )
         super().__init__(source, "onnx", rank, settings.split)
 
     def convert(self, checkpoint: Checkpoint, shape: SmolVLMShape, folder: Path) -> None:
         from thermogate_onnx.convert import convert
 
-        convert(checkpoint, shape, folder, quantized=self._settings.precision == "int8")
+        quantized = self._settings.precision == "int8"
+        convert(checkpoint, shape, folder, quantized=quantized, scales=self._scales)
 
     def variants(self) -> list[dict[str, object]]:
+        variants = [dict(each) for each in super().variants()]
         is_convertible = self.source.folder != self.source.local
-        return [*map(dict, super().variants()), *[{"precision": "float32"}] * is_convertible]
+        if is_convertible and not self._settings.scales:
+            variants.append({"precision": "float32"})
+        return variants
 
     def tiling(self) -> Tiling:
         return Tiling(self._shape.tile, self._shape.longest_edge, self.split)
