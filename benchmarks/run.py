@@ -17,6 +17,7 @@ NAMES = (
     "plan",
     "deadline",
     "flat_memory",
+    "pages",
     "heat_reading",
     "cgroup",
     "pacing",

@@ -62,13 +62,13 @@ def pdf_stream(content, keys=""):
 
 def pdf_of(objects, trailer=""):
     """A PDF of these objects, numbered from 1. The first is the catalog."""
-    data = b"%PDF-1.7\n"
+    data = bytearray(b"%PDF-1.7\n")
     table = f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
     for number, body in enumerate(objects, start=1):
         table += f"{len(data):010} 00000 n \n"
         data += f"{number} 0 obj\n{body}\nendobj\n".encode("latin-1")
     table += f"trailer\n<< /Size {len(objects) + 1} /Root 1 0 R {trailer} >>\n"
-    return data + f"{table}startxref\n{len(data)}\n%%EOF\n".encode()
+    return bytes(data) + f"{table}startxref\n{len(data)}\n%%EOF\n".encode()
 
 
 def pdf_objects(contents, page_keys="", catalog_keys=""):

@@ -47,9 +47,11 @@ class Request(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True):
+    """Each is followed by a second message: the page as a PPM, or nothing."""
+
     error: str | None = None
     page_count: int = 0
-    raster: Raster | None = None
+    size: tuple[int, int] = (0, 0)
 
 
 class PageRenderer:
@@ -62,15 +64,15 @@ class PageRenderer:
     def open(self, document: Document) -> int:
         """Returns the number of pages."""
         self._document = document
-        return self._ask(Request(PAGE_TIMEOUT_S, open=document), "document").page_count
+        reply, _ = self._ask(Request(PAGE_TIMEOUT_S, open=document), "document")
+        return reply.page_count
 
     def render(self, page: int) -> Raster:
         """A page of the open document, counted from 1."""
         if self._process is None and self._document:  # The last page ended the process.
             self.open(self._document)
-        raster = self._ask(Request(PAGE_TIMEOUT_S, page=page), "page").raster
-        assert raster
-        return raster
+        reply, ppm = self._ask(Request(PAGE_TIMEOUT_S, page=page), "page")
+        return Raster(ppm, *reply.size)
 
     def close(self) -> None:
         if self._process:
@@ -78,14 +80,15 @@ class PageRenderer:
             self._process.communicate()
         self._process = None
 
-    def _ask(self, request: Request, subject: str) -> Reply:
+    def _ask(self, request: Request, subject: str) -> tuple[Reply, bytes]:
         process = self._process = self._process or _spawn()
         assert process.stdin
         assert process.stdout
         started = time.monotonic()
         try:
-            send(process.stdin, request)
+            send(process.stdin, msgspec.msgpack.encode(request))
             reply = msgspec.msgpack.decode(receive(process.stdout), type=Reply)
+            ppm = receive(process.stdout)
         except (OSError, EOFError, msgspec.DecodeError):
             self.close()
             if time.monotonic() - started >= request.timeout_s:
@@ -95,11 +98,10 @@ class PageRenderer:
             raise InvalidInputError(f"the {subject} is damaged or too complex: {cause}") from None
         if reply.error:
             raise InvalidInputError(reply.error)
-        return reply
+        return reply, ppm
 
 
-def send(pipe: IO[bytes], message: Request | Reply) -> None:
-    data = msgspec.msgpack.encode(message)
+def send(pipe: IO[bytes], data: bytes) -> None:
     pipe.write(_LENGTH.pack(len(data)))
     pipe.write(data)
     pipe.flush()
@@ -107,10 +109,15 @@ def send(pipe: IO[bytes], message: Request | Reply) -> None:
 
 def receive(pipe: IO[bytes]) -> bytes:
     """One message. Raises `EOFError` if the other process has ended."""
-    header = pipe.read(_LENGTH.size)
-    if len(header) < _LENGTH.size:
+    [size] = _LENGTH.unpack(_read_exactly(pipe, _LENGTH.size))
+    return _read_exactly(pipe, size)
+
+
+def _read_exactly(pipe: IO[bytes], size: int) -> bytes:
+    data = pipe.read(size)
+    if len(data) < size:
         raise EOFError
-    return pipe.read(_LENGTH.unpack(header)[0])
+    return data
 
 
 def _spawn() -> "subprocess.Popen[bytes]":

@@ -1,5 +1,6 @@
 """The pages of a PDF, drawn by PDFium. Only the renderer's process imports this."""
 
+import contextlib
 import io
 from typing import IO
 
@@ -7,11 +8,11 @@ import pypdfium2
 import pypdfium2.raw as pdfium
 
 from thermogate.contracts.errors import InvalidInputError
-from thermogate.contracts.rasters import Raster
-from thermogate.media.images import to_raster
+from thermogate.contracts.rasters import Raster, ppm_header
 from thermogate.task import Limits
 
 _TAIL_BYTES = 1024
+_THREE_BYTES = pdfium.FPDFBitmap_BGR  # With the byte order reversed, its rows are a PPM's.
 
 
 class PdfDocument:
@@ -38,7 +39,10 @@ class PdfDocument:
             sheet = pdf[page - 1]
             # A little under, because the size in pixels is rounded up.
             scale = (self._limits.max_edge - 0.01) / max(sheet.get_size())
-            return to_raster(sheet.render(scale, rev_byteorder=True).to_pil())
+            bitmap = sheet.render(scale, force_bitmap_format=_THREE_BYTES, rev_byteorder=True)
+            size = bitmap.width, bitmap.height
+            with contextlib.closing(bitmap):
+                return Raster(b"".join([ppm_header(size), bitmap.buffer]), *size)
 
     def _open(self) -> pypdfium2.PdfDocument:
         try:

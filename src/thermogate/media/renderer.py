@@ -29,21 +29,23 @@ class _Server:
         self._stream: IO[bytes] = io.BytesIO()
         self._pages: _Pages | None = None
 
-    def answer(self, request: Request) -> Reply:
+    def answer(self, request: Request) -> tuple[Reply, bytes]:
         subject = "document" if request.open else "page"
         try:
             if request.open:
                 self._pages = self._open(request.open)
-                return Reply(page_count=self._pages.page_count)
+                return Reply(page_count=self._pages.page_count), b""
             assert self._pages
             assert request.page
-            return Reply(raster=self._pages.render(request.page))
+            raster = self._pages.render(request.page)
+            return Reply(size=(raster.width, raster.height)), raster.ppm
         except InvalidInputError as error:
-            return Reply(error=str(error))
+            cause = str(error)
         except MemoryError:
-            return Reply(error=f"the {subject} needs too much memory to render")
+            cause = f"the {subject} needs too much memory to render"
         except Exception:  # Decoders raise many types, and some of their messages quote the file.
-            return Reply(error=f"the {subject} is damaged")
+            cause = f"the {subject} is damaged"
+        return Reply(error=cause), b""
 
     def _open(self, document: Document) -> _Pages:
         self._stream.close()
@@ -84,8 +86,11 @@ def main() -> None:
             request = msgspec.msgpack.decode(receive(sys.stdin.buffer), type=Request)
             # This timer ends the process even inside native code, and even if the parent is gone.
             faulthandler.dump_traceback_later(request.timeout_s, exit=True)
-            send(sys.stdout.buffer, server.answer(request))
+            reply, ppm = server.answer(request)
             faulthandler.cancel_dump_traceback_later()
+            send(sys.stdout.buffer, msgspec.msgpack.encode(reply))
+            send(sys.stdout.buffer, ppm)
+            del ppm  # Or the idle process would keep a page's memory.
 
 
 if __name__ == "__main__":
