@@ -44,20 +44,24 @@ def pages_run(done):
 
 
 def test_each_field_gets_a_column_a_key_and_a_line(bench, output, pdf, run):
-    done = run(pdf, *FIELDS, "--field", "page")
+    replies = {"yes or no": "Yes", "total": "$610", "birth": "1 May 1990", "page": "7"}
+    done = run(pdf, *FIELDS, "--field", "page", replies=replies)
     rows = read_rows(output)
     assert list(rows[0])[:7] == [
         *("input", "page", "time_ms", "reason"),
         *("total", "date of birth", "field:page"),
     ]
     assert [row["page"] for row in rows] == ["1", "2", "3"]
-    for row, line in zip(rows, lines(done.stdout), strict=True):
-        assert list(line["fields"]) == ["total", "date of birth", "page"]
-        assert row["total"] == (line["fields"]["total"] or "")
-        assert row["field:page"] == (line["fields"]["page"] or "")
+    assert {(row["total"], row["field:page"]) for row in rows} == {("$610", "7")}
+    fields = {"total": "$610", "date of birth": "1 May 1990", "page": "7"}
+    assert [line["fields"] for line in lines(done.stdout)] == [fields] * 3
 
-    shown = cli("run", bench.image, "--task", bench.folder / "task.toml", *FIELDS).stdout
-    assert [line.split(":")[0] for line in shown.splitlines()[1:]] == ["  total", "  date of birth"]
+    def shown(**options):
+        task = bench.task(synthetic("only", replies=replies, **options))
+        return cli("run", bench.image, "--task", task, *FIELDS).stdout.splitlines()[1:]
+
+    assert shown() == ["  total:          $610", "  date of birth:  1 May 1990"]
+    assert shown(doubt=0.9) == ["  total:          (not found)", "  date of birth:  (not found)"]
 
 
 @pytest.mark.parametrize(
@@ -201,3 +205,17 @@ def test_other_fields_or_another_question_are_refused(bench, pdf, run, name):
         assert refused.exit_code == 2
         assert "another prompt or other fields" in refused.stderr
     assert run(pdf, *FIELDS[2:], *FIELDS[:2], output=output).exit_code == 0
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+def test_another_screener_is_refused_unless_asked_for(bench, pdf, run, name):
+    def run_screened(words, *arguments):
+        screener = {"provider": "synthetic", "options": {"text": words}}
+        settings = {"screen": True, "screener": screener}
+        return run(pdf, *arguments, output=bench.folder / name, settings=settings)
+
+    assert run_screened("Ada").exit_code == 0
+    refused = run_screened("Grace")
+    assert refused.exit_code == 2
+    assert "the screener has changed" in refused.stderr
+    assert run_screened("Grace", "--mix-models").exit_code == 0

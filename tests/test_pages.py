@@ -161,6 +161,7 @@ def test_a_crash_of_the_renderer_costs_one_page(engine):
 
 
 def test_run_never_reads_only_the_first_page(engine):
+    assert engine.run(make_pdf(1)).value["number"] == 1
     for several in (make_pdf(2), make_tiff(2), make_video(3)):
         result = engine.run(several)
         assert result.reason == "invalid_input"

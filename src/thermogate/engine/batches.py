@@ -78,15 +78,14 @@ class Batch:
         if not isinstance(source, StreamInput):
             yield from self._reader.parts(source)
             return
-        live_inputs = cast(list[Any], self._engine.live_frames)  # Closing the engine closes these.
-        live_inputs.append(source)
+        self._engine.live_frames.append(source)  # So that closing the engine ends a wait for it.
         try:
             if not self.stop:  # Load the model first, so that no frame ages meanwhile.
                 hold = next(self._engine.get_ready(within_s=POLL_S), None)
                 self.stop = _hold_for_the_rest(hold)
             yield from self._reader.parts(source)
         finally:
-            live_inputs.remove(source)
+            self._engine.live_frames.remove(source)
 
 
 def run_batch(

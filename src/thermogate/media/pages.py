@@ -121,11 +121,16 @@ def _read_exactly(pipe: IO[bytes], size: int) -> bytes:
 
 
 def _spawn() -> "subprocess.Popen[bytes]":
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        # So that glibc gives a page's buffers back to the system, for the model to use.
+        "MALLOC_MMAP_THRESHOLD_": str(2**20),
+    }
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "thermogate.media.renderer"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,  # A decoder's complaints may quote the file.
-        env=dict(os.environ, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path))),
+        env=environment,
         start_new_session=True,  # So that Ctrl-C reaches the engine alone.
     )
