@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 import thermogate as tg
+from documents import make_pdf, make_video
 from helpers import Sandbox, cli, write_tree
 from serving import Server
 from thermogate import adapters, testing
@@ -92,6 +93,9 @@ def box(tmp_path):
         (tmp_path / folder).mkdir()
         for name in SAMPLES:
             draw_sample(name).save(tmp_path / folder / f"{name}.png")
+    (tmp_path / "invoices.pdf").write_bytes(make_pdf(2))
+    (tmp_path / "door.mp4").write_bytes(make_video(10, container="mp4"))
+    (tmp_path / "door.mkv").write_bytes(make_video(10))
     with wave.open(str(tmp_path / "visit.wav"), "wb") as out:
         out.setparams((1, 2, 16_000, 0, "NONE", ""))
         out.writeframes(b"\1\2" * 16_000)
