@@ -13,3 +13,14 @@ def test_nothing_unfit_is_released_lost_or_leaked(tmp_path):
     assert dict(tally.violations) == {}
     assert set(tally.faults) == set(Fault.__members__)
     assert tally.outcomes["ready"] >= 2900
+
+
+@pytest.mark.parametrize("lane", ["function", "command", "ollama"])
+def test_serve_in_front_of_the_users_own_model(tmp_path, lane):
+    """Only the faults that a kind of model could bear differently. `make campaign` has them all."""
+    faults = (Fault.kill, Fault.hang, Fault.leak, Fault.misanswer, Fault.hot, Fault.idle_kill)
+    tally = campaign.run(
+        tmp_path, seed=0, operations=100, faults=len(faults), lanes=[lane], only=faults
+    )
+    assert dict(tally.violations) == {}
+    assert set(tally.faults) == {fault.name for fault in faults}

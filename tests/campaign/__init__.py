@@ -4,6 +4,8 @@ Two lanes run at once and share one state folder: `batches` of `thermogate run -
 `marathon` through one `thermogate serve`. Each fault is tied to an input, and is brought about by
 the worker in the middle of that input's call. The answer then says of itself whether it may be
 released, so the verdict never rests on timing or on the engine's own account.
+
+Three more lanes repeat the marathon in front of a function, a command and an Ollama.
 """
 
 import random
@@ -12,13 +14,21 @@ from concurrent.futures import ThreadPoolExecutor
 from campaign.batches import Batches
 from campaign.lane import Tally
 from campaign.marathon import Marathon
+from campaign.own_lanes import CommandMarathon, FunctionMarathon, OllamaMarathon
 from campaign.world import MARKER
 from helpers import cli
 
-LANES = {"batches": Batches, "marathon": Marathon}
+LANES = {
+    "batches": Batches,
+    "marathon": Marathon,
+    "function": FunctionMarathon,
+    "command": CommandMarathon,
+    "ollama": OllamaMarathon,
+}
+USUAL_LANES = ("batches", "marathon")
 
 
-def run(folder, *, seed, operations, faults, lanes=tuple(LANES), only=(), source=None):
+def run(folder, *, seed, operations, faults, lanes=USUAL_LANES, only=(), source=None):
     """`only` narrows the faults, and `source` is a changed copy of the package to run instead."""
     started = [LANES[name](folder, random.Random(f"{seed} {name}"), only, source) for name in lanes]
     shares = -(-operations // len(lanes)), -(-faults // len(lanes))

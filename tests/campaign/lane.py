@@ -59,9 +59,9 @@ class Lane:
             "CAMPAIGN_WORLD": str(self.folder / "world"),
             "CAMPAIGN_OUTPUT": str(self.output),
         }
-        modes = [{"provider": "campaign", "model": name} for name in ("large", "small")]
         self.task = Bench(self.folder).task(
-            *modes,
+            self.chat_mode("large"),
+            self.chat_mode("small"),
             {"provider": "campaign", "model": "ears", "options": {"speech": True}},
             prompt=f"Is this {MARKER}?",
             screen=self.screened,
@@ -72,6 +72,9 @@ class Lane:
             control_clock=True,
             clock={"name": "cpufreq", "options": {"root": "tree"}},
         )
+
+    def chat_mode(self, name):
+        return {"provider": "campaign", "model": name}
 
     def draw_faults(self, operations, faults):
         """By input. Every kind comes once before any comes twice."""

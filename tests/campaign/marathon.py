@@ -16,7 +16,7 @@ import psutil
 
 from campaign.lane import IN_A_CALL, Lane
 from campaign.world import MARKER, Fault, stamped
-from helpers import wait_until, workers
+from helpers import is_gone, wait_until
 from serving import CHAT, Server, question
 
 SPARE_INPUT = 2**20 - 1
@@ -38,6 +38,7 @@ class Marathon(Lane):
         self.sent, footprints = [], []
         self.main_client = threading.current_thread()
         with Server(self.task, "--evidence", self.evidence, **self.environment) as self.server:
+            self.world.server = self.server.process.pid
             self.connections = {is_main: self.server.connect() for is_main in (True, False)}
             for number in range(20):  # So that all that is imported late has been.
                 self.ask(operations + number, speech=number % 2)
@@ -92,7 +93,7 @@ class Marathon(Lane):
         if fault == Fault.idle_kill:
             self.settle()
             with contextlib.suppress(psutil.NoSuchProcess):
-                self.random.choice(wait_until(lambda: workers(process))).kill()
+                self.random.choice(wait_until(self.descendants)).kill()
             self.ask_until_run(number, speech)
         elif fault == Fault.linger:
             self.world.plan[number] = fault
@@ -151,7 +152,8 @@ class Marathon(Lane):
 
     def chat(self, number):
         url = "data:image/x-portable-pixmap;base64," + base64.b64encode(self.image(number)).decode()
-        return CHAT, "application/json", json.dumps(question(url, MARKER, user=MARKER)).encode()
+        asked = question(url, f"{MARKER} {number}", user=MARKER)
+        return CHAT, "application/json", json.dumps(asked).encode()
 
     def recording(self, number):
         with wave.open(buffer := io.BytesIO(), "wb") as out:
@@ -168,6 +170,11 @@ class Marathon(Lane):
         self.server.process.send_signal(signal.SIGUSR1)
         wait_until(lambda: sessions() > before)
 
+    def descendants(self):
+        """The server's workers, and any keeper or model server that goes with one."""
+        children = self.server.process.children(recursive=True)
+        return [each for each in children if not is_gone(each)]
+
     def settle(self):
         """Until all three workers are loaded."""
         for speech in (True, False):
@@ -178,7 +185,7 @@ class Marathon(Lane):
         process = self.server.process
         wait_until(lambda: self.server.metric("mode_floor") == 0 or self.requalify())
         self.settle()
-        statuses = {worker.status() for worker in workers(process)}
+        statuses = {worker.status() for worker in self.descendants()}
         self.require(psutil.STATUS_STOPPED not in statuses, "a worker was left stopped")
         wait_until(lambda: len(process.net_connections()) <= 3)
         return process.memory_info().rss / 2**20, process.num_fds()

@@ -78,13 +78,13 @@ GUARDS = {
         "batches",
         "hot",
         "released twice",
-        (OUTPUT, "done.add(name)", "pass"),
+        ("reports/resume.py", "self._done[name].add((made.page, made.time_ms))", "pass"),
     ),
     "resuming what was held": (
         *("batches", "hot", "an input was lost"),
-        (OUTPUT, "if is_released and name and", "if name and"),
+        ("reports/resume.py", "if is_released and name and", "if name and"),
     ),
-    "one writer": ("batches", "twin", "released twice", (OUTPUT, "self._lock.acquire()", "pass")),
+    "one writer": ("batches", "twin", "released twice", (OUTPUT, "lock.acquire()", "pass")),
     "whole lines": (
         *("batches", "full_disk", "part of a line"),
         (OUTPUT, "os.ftruncate(descriptor, end)", "pass"),

@@ -1,7 +1,6 @@
 """The synthetic provider and a sensor, both acting out a lane's world. Never in the runner."""
 
 import os
-import resource
 import signal
 import time
 from pathlib import Path
@@ -9,21 +8,20 @@ from pathlib import Path
 import psutil
 
 import thermogate as tg
-from campaign.world import IDENTIFIER, MARKER, SENSOR_FAULTS, Fault, World, in_letters, number_of
+from campaign.faults import (
+    MEMORY_MIB,
+    WARM_READS,
+    answer_text,
+    output_bytes,
+    strike,
+    take_fault,
+    world,
+)
+from campaign.world import MARKER, Fault, number_of
 from thermogate.builtin.synthetic.provider import Settings, SyntheticOffer, SyntheticProvider
-
-world = World.open(os.environ["CAMPAIGN_WORLD"])
-OUTPUT = Path(os.environ["CAMPAIGN_OUTPUT"])
-MEMORY_MIB, LEAK_MIB = 256, 16
-WARM_READS = 8
-LEAPS_S = {Fault.slow: 1.2, Fault.dawdle: 0.8, Fault.frozen: 0.6, Fault.suspend: 600}
 
 real_clock = time.clock_gettime
 time.clock_gettime = lambda which: real_clock(which) + world.clock_offset_s
-
-
-def output_bytes():
-    return OUTPUT.stat().st_size if OUTPUT.exists() else 0
 
 
 def is_stopped(pid):
@@ -75,16 +73,9 @@ class Provider(SyntheticProvider):
     def infer(self, request):
         is_speech = isinstance(request, tg.SpeechRequest)
         number = number_of(request.pcm if is_speech else request.image.data[-3:])
-        fault, world.plan[number] = world.plan[number], 0
-        if (
-            world.sensor_fault == Fault.flap
-        ):  # It was let in by a good reading, and the next is bad.
-            fault = Fault.hot
-        elif world.sensor_fault:
-            world.calls_under_a_hold += 1
-        verdict = "spoilt" if fault and fault not in (Fault.full_disk, Fault.warm) else "sound"
-        self.strike(fault)
-        text = f"{MARKER} {in_letters(number)} {verdict} {IDENTIFIER}"
+        fault = take_fault(number)
+        strike(fault, engine=os.getppid())
+        text = answer_text(number, fault)
         digest = "0" * 64 if fault == Fault.misanswer else request.digest
         runtime = tg.RuntimeMetadata(self.metadata, 0, 4)
         if is_speech:
@@ -97,49 +88,6 @@ class Provider(SyntheticProvider):
                 request.digest, tg.RuntimeMetadata(self.metadata, 0, 0), [], "en"
             )
         return super().answer(request)
-
-    def strike(self, fault):
-        engine = os.getppid()
-        world.clock_offset_s += LEAPS_S.get(fault, 0)
-        if fault in SENSOR_FAULTS:
-            world.output_bytes, world.bad_reads_left = (
-                output_bytes(),
-                8 if fault == Fault.flap else 3,
-            )
-            world.sensor_fault = fault
-        match fault:
-            case Fault.kill:
-                os.kill(os.getpid(), signal.SIGKILL)
-            case Fault.hang:
-                time.sleep(5)
-            case Fault.throw:
-                raise RuntimeError(f"no answer for {MARKER}")
-            case Fault.leak:
-                self.leak()
-            case Fault.backwards:
-                world.clock_offset_s -= 30
-            case Fault.stop:
-                os.kill(engine, signal.SIGSTOP)
-                time.sleep(1.7)
-                os.kill(engine, signal.SIGCONT)
-            case Fault.full_disk:  # With room for part of a line.
-                room = output_bytes() + 37, resource.RLIM_INFINITY
-                resource.prlimit(engine, resource.RLIMIT_FSIZE, room)
-            case Fault.warm | Fault.kill_paused:
-                world.doomed = os.getpid() if fault == Fault.kill_paused else 0
-                world.warm_reads_left = WARM_READS
-                while world.warm_reads_left > 0 or fault == Fault.kill_paused:
-                    time.sleep(0.005)
-            case Fault.kill_parent:
-                os.kill(engine, signal.SIGKILL)
-                time.sleep(60)
-
-    def leak(self):
-        world.leaked_mib, world.leaker, self.leaked = 0, os.getpid(), []
-        while world.leaked_mib < MEMORY_MIB:
-            self.leaked.append(b"\1" * LEAK_MIB * 2**20)
-            world.leaked_mib += LEAK_MIB
-        time.sleep(0.1)
 
 
 class Offer(SyntheticOffer):

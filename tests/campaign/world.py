@@ -28,6 +28,7 @@ class World(ctypes.Structure):
         ("warm_reads_left", ctypes.c_int),
         ("doomed", ctypes.c_int),  # A worker whose engine is to be killed once it has paused it.
         ("cap_at_kill_khz", ctypes.c_int),
+        ("server", ctypes.c_int),  # The process id of the marathon's `thermogate serve`.
         ("leaker", ctypes.c_int),
         ("leaked_mib", ctypes.c_int),
         ("calls_under_a_hold", ctypes.c_int),
