@@ -3,7 +3,8 @@
     python stand_in_server.py ADDRESS [QUIRK ...]
 
 The address is a socket's path, a port, or a host and port. The answer to a request is the request
-itself, as JSON, so that a test can see what was passed on. A prompt may hold an `ORDERS` word.
+itself, as JSON, so that a test can see what was passed on. A prompt that holds a word such as
+`!hang` or `!crash` makes the server misbehave.
 """
 
 import contextlib
@@ -14,8 +15,6 @@ import sys
 import time
 from http.server import BaseHTTPRequestHandler
 
-ORDERS = ("!hang", "!crash", "!fail", "!overflow", "!garble")
-LOGPROBS = [{"token": "a", "logprob": -0.25}, {"token": "b", "logprob": -1.5}]
 MODELFILE = f'FROM /models/blobs/sha256-{"ab" * 32}\nPARAMETER stop "<end>"\n'
 
 
@@ -65,18 +64,22 @@ class Handler(BaseHTTPRequestHandler):
             self.send(500, {"error": f"could not answer {asked}"})
         elif "!overflow" in asked:
             self.send(400, {"error": f"{asked} exceeds the available context size"})
+        elif "!bytes" in asked:
+            self.send(500, {"error": f"Failed to parse input at pos 0: {asked}"})
         elif "!garble" in asked:
             self.send(200, asked.encode()[:-1])
         elif "text-only" in self.server.quirks and "image_url" in asked:
             self.send(500, {"error": "image input is not supported"})
         elif "strict" in self.server.quirks and "ignore_eos" in body:
             self.send(422, {"error": "unknown field"})
+        elif body.get("logprobs"):
+            self.answer(body, "Yes", logprob=-3 if "What is the blurred" in asked else -0.1)
         else:
             self.answer(body, asked if len(asked) < 10_000 else "That was long.")
 
-    def answer(self, body, text):
-        gives_logprobs = body.get("logprobs") and "no-logprobs" not in self.server.quirks
-        logprobs = LOGPROBS if gives_logprobs else None
+    def answer(self, body, text, logprob=None):
+        gives_logprobs = logprob is not None and "no-logprobs" not in self.server.quirks
+        logprobs = [{"token": text, "logprob": logprob}] if gives_logprobs else None
         message = {"role": "assistant", "content": text}
         if self.path == "/api/chat":
             counts = {"prompt_eval_count": 7, "eval_count": 2}

@@ -96,6 +96,12 @@ def test_a_request_reaches_the_server_whole(bench, address):
     assert result.output_tokens == 2
 
 
+def test_fields_are_checked_by_the_servers_probabilities(bench):
+    fields = tg.Fields(["total", "blurred"])
+    with bench.engine(stand_in()) as engine:
+        assert engine.run(bench.image, fields).fields == {"total": "Yes", "blurred": None}
+
+
 def test_a_text_model_is_found_out_and_remembered(bench):
     for _ in ("qualified now", "from its record"):
         with bench.engine(stand_in("text-only", "strict")) as engine:
@@ -175,7 +181,9 @@ def test_a_failed_call_ends_the_whole_tree_and_the_next_mode_runs(bench, order, 
 
 
 def test_a_refused_request_and_an_idle_death_cost_no_mode(bench):
-    with bench.engine(stand_in()) as engine:
+    with bench.engine(stand_in("no-logprobs")) as engine:
+        assert "probabilities" in engine.run(bench.image, tg.Fields(["total"])).detail
+        assert "could not parse" in engine.chat(saying("!bytes")).detail
         too_long = engine.chat(saying(f"{SECRET} !overflow"))
         assert too_long.code == tg.RefusalCode.CONTEXT
         assert SECRET not in too_long.detail

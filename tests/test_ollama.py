@@ -11,6 +11,7 @@ import pytest
 import thermogate as tg
 from helpers import SECRET, cli, synthetic, wait_until, workers
 from stand_in_server import MODELFILE, make_server
+from thermogate.builtin.ollama import thermogate_providers
 from thermogate.builtin.ollama.address import parse_address
 
 
@@ -41,8 +42,10 @@ def test_a_request_reaches_ollama_whole_and_the_model_is_unloaded_after(bench, o
     request = tg.ChatRequest([asked], 20, sampling, ["§"], {"type": "object"})
     with bench.engine(model(parameters={"num_ctx": 2048})) as engine:
         sent = engine.chat(request).value
+        read = engine.run(bench.image, tg.Fields(["total", "blurred"]))
         assert ollama.loaded == {"large:latest"}
     assert ollama.loaded == set()
+    assert read.fields == {"total": "Yes", "blurred": None}
     assert sent["options"] == {
         "num_ctx": 2048,
         "num_predict": 20,
@@ -135,3 +138,9 @@ def test_a_host_that_is_not_on_loopback_is_refused_before_any_connection(bench, 
 )
 def test_a_host_is_read_as_people_write_it(typed, address):
     assert parse_address(typed) == address
+
+
+def test_plain_english_is_not_priced_as_a_token_for_each_byte(ollama):
+    [offer] = thermogate_providers("large", tg.Options())
+    assert offer.count_tokens("What is the capital of France?") == 9
+    assert offer.count_tokens("7q7q é") == 7

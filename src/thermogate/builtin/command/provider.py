@@ -20,13 +20,13 @@ class _Tokens(Struct):
 
 class CommandProvider(RelayProvider):
     def __init__(self, offer: tg.ProviderOffer, server: Server, images: bool | None) -> None:
-        """`images` is what the task says of the model, if anything."""
-        super().__init__(offer.metadata())
+        """`images` is the task's `options.images`."""
+        super().__init__(offer)
         self.takes_images = images is not False
         self._must_take_images = images is True
-        self._offer = offer
         self._server = server
         self._takes_ignore_eos = True
+        self._has_tokenizer = True
 
     def warm_up(self) -> None:
         """Wait until the server answers, and find out what it can do."""
@@ -38,8 +38,7 @@ class CommandProvider(RelayProvider):
                 self.takes_images = self._try_image()
         except StatusError as error:  # No content has reached the server yet.
             raise tg.PluginError(error.with_text()) from None
-        if self._can_tokenize():
-            self.measure = self._measure
+        self._has_tokenizer = self._try_tokenizer()
         self._server.note_started()
 
     def complete(self, request: tg.ChatRequest, *, rehearsal: bool = False) -> Completion:
@@ -48,12 +47,9 @@ class CommandProvider(RelayProvider):
             body["ignore_eos"] = True
         return self._server.post(CHAT, body, Response).as_completion()
 
-    def _measure(self, request: tg.ChatRequest) -> tg.RequestSize:
-        """Without this, the engine counts a token for each byte, which is four times too many."""
-        tiles = (self._offer.count_tiles(i.width, i.height, i.detail) for i in request.images)
-        return tg.RequestSize(tiles=sum(tiles), input_tokens=self._count("\n".join(request.texts)))
-
-    def _count(self, text: str) -> int:
+    def count_tokens(self, text: str) -> int:
+        if not self._has_tokenizer:
+            return super().count_tokens(text)
         return len(self._server.post("/tokenize", {"content": text}, _Tokens).tokens)
 
     def _wait_until_loaded(self) -> None:
@@ -67,7 +63,7 @@ class CommandProvider(RelayProvider):
             time.sleep(POLL_S)
 
     def _try_ignore_eos(self) -> bool:
-        """llama-server and vLLM take it, most servers ignore it, and a strict one refuses it."""
+        """Whether a request may have `ignore_eos`, which makes llama-server write up to the cap."""
         try:
             self.complete(GREETING, rehearsal=True)
         except StatusError:
@@ -84,9 +80,10 @@ class CommandProvider(RelayProvider):
             return False
         return True
 
-    def _can_tokenize(self) -> bool:
+    def _try_tokenizer(self) -> bool:
+        """`/tokenize` is llama-server's own addition to the API."""
         try:
-            self._count("Hello.")
+            self.count_tokens("Hello.")
         except tg.PluginError:
             return False
         return True

@@ -72,6 +72,7 @@ class OllamaModel:
         return listing
 
     def describe(self) -> Details:
+        self.find()  # So that Ollama is never asked about a model in a cloud.
         details = self.client.post("/api/show", {"model": self.name}, Details)
         if details.remote_host or details.remote_model:
             raise self._cloud_error()

@@ -38,7 +38,7 @@ class OllamaOffer(RelayOffer):
         host = self._settings.host
         address = parse_address(os.environ.get("OLLAMA_HOST", "") if host is None else host)
         if address is None:
-            key = "options.host, which is left to OLLAMA_HOST," if host is None else "options.host"
+            key = "options.host (taken from OLLAMA_HOST)" if host is None else "options.host"
             raise options.error(
                 f"{key} must be on loopback, such as 127.0.0.1:11434: thermogate governs only "
                 "this host, and sends nothing to another"
@@ -53,17 +53,18 @@ class OllamaOffer(RelayOffer):
 
     @cached_property
     def takes_images(self) -> bool:  # type: ignore[override]
-        return self._found[1].takes_images
+        return self._details.takes_images
 
     def metadata(self) -> tg.LocalProviderMetadata:
-        listing, details = self._found
-        if details.capabilities and "completion" not in details.capabilities:
+        capabilities = self._details.capabilities
+        if capabilities and "completion" not in capabilities:
             raise self._options.error(f"model must be a chat model, and {self.name} is not")
         preprocessing = tg.digest_of(PREPROCESSING, self._settings.parameters)
-        return tg.LocalProviderMetadata("ollama", tg.digest_of(listing.digest), preprocessing)
+        model = tg.digest_of(self._listing.digest)
+        return tg.LocalProviderMetadata("ollama", model, preprocessing)
 
     def weight_bytes(self) -> int:
-        return self._found[0].size
+        return self._listing.size
 
     def least_bytes(self) -> int:
         """If another client has it loaded, its memory is taken already."""
@@ -76,7 +77,7 @@ class OllamaOffer(RelayOffer):
         from thermogate.builtin.ollama.provider import OllamaProvider
 
         model = OllamaModel(self.name, self._address, timeout_s=None)
-        return OllamaProvider(self.metadata(), model, *self._found, self._settings.parameters)
+        return OllamaProvider(self, model, self._listing, self._details, self._settings.parameters)
 
     def unload(self) -> None:
         deadline = time.monotonic() + _UNLOAD_TIMEOUT_S
@@ -87,12 +88,18 @@ class OllamaOffer(RelayOffer):
                 time.sleep(_UNLOAD_POLL_S)
 
     @cached_property
-    def _found(self) -> tuple[Listing, Details]:
+    def _listing(self) -> Listing:
         with self._asking():
-            return self._model.find(), self._model.describe()
+            return self._model.find()
+
+    @cached_property
+    def _details(self) -> Details:
+        with self._asking():
+            return self._model.describe()
 
     @contextlib.contextmanager
     def _asking(self) -> Iterator[None]:
+        """Report what goes wrong in asking Ollama as a fault in the task's entry."""
         try:
             yield
         except tg.PluginError as error:

@@ -44,13 +44,13 @@ class _Response(Struct):
 class OllamaProvider(RelayProvider):
     def __init__(
         self,
-        metadata: tg.LocalProviderMetadata,
+        offer: tg.ProviderOffer,
         model: OllamaModel,
         listing: Listing,
         details: Details,
         parameters: dict[str, Any],
     ) -> None:
-        super().__init__(metadata)
+        super().__init__(offer)
         self.warning: str | None = None
         self._model = model
         self._digest = listing.digest
@@ -71,6 +71,7 @@ class OllamaProvider(RelayProvider):
         threading.Thread(target=self._renew_lease, daemon=True).start()
 
     def memory_elsewhere(self) -> tuple[int, int]:
+        """The resident and peak bytes that the model takes in Ollama's processes."""
         sizes = [tg.resident_and_peak(pid) for pid in find_runners(self._details)]
         resident_bytes = sum(resident for resident, _ in sizes)
         if resident_bytes:
@@ -95,7 +96,7 @@ class OllamaProvider(RelayProvider):
         )
 
     def _check_unchanged(self) -> None:
-        """Anyone may give its name to other weights, or to a model in a cloud."""
+        """At any time, another client may point the name at other weights, or at a cloud."""
         if self._model.find().digest != self._digest:
             raise tg.PluginError("Ollama now has other weights under the model's name")
 
@@ -127,10 +128,9 @@ class OllamaProvider(RelayProvider):
         if request.schema is not None:
             body["format"] = request.schema
         elif rehearsal:  # Ollama can't be told not to stop, but it can be given too much to write.
-            numbers = {"type": "integer"}
             body["format"] = {
                 "type": "array",
-                "items": numbers,
+                "items": {"type": "integer"},
                 "minItems": request.max_output_tokens,
             }
         return body

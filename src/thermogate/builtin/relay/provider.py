@@ -17,6 +17,7 @@ GREETING = tg.ChatRequest([tg.Message("user", "Hello.")], max_output_tokens=1)
 _BLACK = tg.ImageInput(b"P6\n64 64\n255\n" + bytes(3 * 64 * 64), "image/x-portable-pixmap", 64, 64)
 IMAGE_GREETING = tg.ChatRequest([tg.Message("user", [tg.ChatImage(_BLACK), "What is this?"])], 1)
 _TOO_LONG = r"exceed_context|context.(size|length|window)|maximum context|prompt is too long"
+_UNPARSABLE_ANSWER = "Failed to parse input"  # From llama-server, as when it isn't valid UTF-8.
 # A server's template or grammar may refuse these, and servers report that as their own error.
 _RISKY = {tg.ChatFeature.SCHEMA, tg.ChatFeature.SYSTEM, tg.ChatFeature.TURNS, tg.ChatFeature.IMAGES}
 
@@ -35,13 +36,25 @@ class Completion(Struct, frozen=True, kw_only=True):
 
 
 class RelayProvider(ABC):
-    def __init__(self, metadata: tg.LocalProviderMetadata) -> None:
-        self.metadata = metadata
+    def __init__(self, offer: tg.ProviderOffer) -> None:
+        self.metadata = offer.metadata()
+        self._offer = offer
         self._rehearsals = itertools.count(1)
 
     @abstractmethod
     def complete(self, request: tg.ChatRequest, *, rehearsal: bool = False) -> Completion:
         """Ask the server. In a rehearsal it writes up to the cap, if it can be made to."""
+
+    def count_tokens(self, text: str) -> int:
+        return self._offer.count_tokens(text)
+
+    def measure(self, request: tg.ChatRequest) -> tg.RequestSize:
+        tiles = sum(
+            self._offer.count_tiles(image.width, image.height, image.detail)
+            for image in request.images
+        )
+        tokens = self.count_tokens("\n".join(request.texts))
+        return tg.RequestSize(tiles=tiles, input_tokens=tokens)
 
     def infer(self, request: Any) -> tg.VLMResult:
         return self._answer(request, tg.ChatRequest.of(request), rehearsal=False)
@@ -84,6 +97,8 @@ class RelayProvider(ABC):
         if error.mentions(_TOO_LONG):
             why = "the input is longer than the server's context; send less, or raise its context"
             raise tg.RequestRefusedError(why, tg.RefusalCode.CONTEXT)
+        if error.mentions(_UNPARSABLE_ANSWER):
+            raise tg.RequestRefusedError("the server could not parse the model's answer")
         if HTTPStatus.BAD_REQUEST <= error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
             raise tg.RequestRefusedError(f"the request was refused: {error}")
         risky = sorted(request.features & _RISKY)
