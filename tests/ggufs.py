@@ -13,9 +13,9 @@ def smollm_gguf() -> Path:
     return _converted(SMOLLM) / "model.gguf"
 
 
-def smolvlm_ggufs() -> tuple[Path, Path]:
+def smolvlm_ggufs(model: str = SMOLVLM) -> tuple[Path, Path]:
     """The model and its projector. Both models carry their chat templates."""
-    folder = _converted(SMOLVLM)
+    folder = _converted(model)
     return folder / "model.gguf", folder / "mmproj.gguf"
 
 
