@@ -7,9 +7,11 @@ itself, as JSON, so that a test can see what was passed on. A prompt that holds 
 `!hang` or `!crash` makes the server misbehave.
 """
 
+import base64
 import contextlib
 import json
 import os
+import re
 import socketserver
 import sys
 import time
@@ -70,6 +72,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send(200, asked.encode()[:-1])
         elif "text-only" in self.server.quirks and "image_url" in asked:
             self.send(500, {"error": "image input is not supported"})
+        elif "no-comments" in self.server.quirks and has_commented_image(asked):
+            self.send(500, {"error": "could not decode the image"})
         elif "strict" in self.server.quirks and "ignore_eos" in body:
             self.send(422, {"error": "unknown field"})
         elif body.get("logprobs"):
@@ -101,6 +105,11 @@ class Handler(BaseHTTPRequestHandler):
         head = f"HTTP/1.0 {status} -\r\nContent-Length: {len(data)}\r\n\r\n"
         with contextlib.suppress(ConnectionError):
             self.wfile.write(head.encode() + data)
+
+
+def has_commented_image(asked):
+    files = map(base64.b64decode, re.findall(r'base64,([^"]+)', asked))
+    return any(b"A comment" in file for file in files)
 
 
 def make_server(address, quirks=(), handler=Handler):

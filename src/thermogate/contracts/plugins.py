@@ -118,6 +118,8 @@ class ProviderOffer(Offer, ABC):
     """Whether it maps one full-size image to a JSON value. It is given `FunctionRequest`s."""
     takes_hint: bool = False
     """Whether a speech mode uses a `SpeechRequest`'s `prompt`."""
+    takes_jpeg: bool = False
+    """Whether it is given a JPEG file itself, in place of pixels, if that needs no preparing."""
     takes_weights: bool = False
     """Whether its record is bound to the files in `Options.weights`."""
     uses_loopback: bool = False

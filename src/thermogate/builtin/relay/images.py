@@ -4,19 +4,38 @@ import base64
 import io
 import random
 
+from msgspec.structs import replace
 from PIL import Image, ImageChops
 
 import thermogate as tg
 
+JPEG = "image/jpeg"
 _GRAIN_EDGE = 128
 _GRAIN_LEVELS = bytes(level % 4 for level in range(256))
 
 
 def to_base64(image: tg.ImageInput, *, least_edge: int = 1, grain: bool = False) -> str:
-    """At quality 100 with full colour, JPEG loses only rounding. PNG takes ten times as long.
+    """A JPEG file as it is, or pixels as a new one. A smaller image is padded to `least_edge`.
 
-    With `grain`, it is as large as a photo's file, and unlike any that a server has cached.
+    With `grain`, the file is as large as a photo's, and unlike any that a server has cached.
     """
+    data = image.data
+    if image.media_type != JPEG or min(image.width, image.height) < least_edge or grain:
+        data = _encode(image, least_edge, grain)
+    return base64.b64encode(data).decode()
+
+
+def with_new_files(request: tg.ChatRequest) -> tg.ChatRequest:
+    """The same request with each image encoded afresh, for a server that can't read the user's."""
+    images = []
+    for image in request.images:
+        file = tg.ImageInput(_encode(image.pixels), JPEG, image.width, image.height)
+        images.append(replace(image, source=file))
+    return request.with_images(images)
+
+
+def _encode(image: tg.ImageInput, least_edge: int = 1, grain: bool = False) -> bytes:
+    """At quality 100 with full colour, JPEG loses only rounding. PNG takes ten times as long."""
     try:
         picture = Image.open(io.BytesIO(image.data))
         picture.load()
@@ -29,9 +48,10 @@ def to_base64(image: tg.ImageInput, *, least_edge: int = 1, grain: bool = False)
         rgb = page
     if grain:
         _add_grain(rgb)
+    rgb.info.clear()  # Or Pillow would copy some of a JPEG's metadata.
     file = io.BytesIO()
     rgb.save(file, "JPEG", quality=100, subsampling="4:4:4")
-    return base64.b64encode(file.getbuffer()).decode()
+    return file.getvalue()
 
 
 def _add_grain(picture: Image.Image) -> None:

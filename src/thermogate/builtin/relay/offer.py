@@ -13,6 +13,7 @@ _ONE_TOKEN = re.compile(rb" ?[A-Za-z]{1,5}|.", re.DOTALL)
 class RelayOffer(tg.ProviderOffer, ABC):
     takes = frozenset(tg.ChatFeature)
     takes_text = True
+    takes_jpeg = True
 
     def count_tokens(self, text: str) -> int:
         """An estimate: one for up to five letters of a word, and one for any other byte."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 import thermogate as tg
 from thermogate.builtin.relay.client import StatusError
+from thermogate.builtin.relay.images import JPEG, with_new_files
 
 GREETING = tg.ChatRequest([tg.Message("user", "Hello.")], max_output_tokens=1)
 """What any working server answers."""
@@ -69,7 +70,7 @@ class RelayProvider(ABC):
     def _answer(self, request: Any, chat: tg.ChatRequest, *, rehearsal: bool) -> tg.VLMResult:
         started = time.perf_counter()
         try:
-            completion = self.complete(chat, rehearsal=rehearsal)
+            completion = self._complete_with_readable_images(chat, rehearsal)
         except StatusError as error:
             self._refuse_if_request_is_at_fault(error, chat)
             raise
@@ -91,6 +92,15 @@ class RelayProvider(ABC):
             reading_ms=None if writing_ms is None else max(0, duration_ms - writing_ms),
             logprobs=completion.logprobs if chat.logprobs else (),
         )
+
+    def _complete_with_readable_images(self, chat: tg.ChatRequest, rehearsal: bool) -> Completion:
+        """A server's decoder may reject a JPEG file that thermogate's has read."""
+        try:
+            return self.complete(chat, rehearsal=rehearsal)
+        except StatusError:
+            if not any(image.pixels.media_type == JPEG for image in chat.images):
+                raise
+        return self.complete(with_new_files(chat), rehearsal=rehearsal)
 
     def _refuse_if_request_is_at_fault(self, error: StatusError, request: tg.ChatRequest) -> None:
         """Raise a refusal, which leaves the mode in service, unless the server itself failed."""
