@@ -89,6 +89,18 @@ def test_it_sizes_a_conversation_as_transformers_does(runtime, reference, tmp_pa
     assert provider.measure(request).tiles == 7
 
 
+@pytest.mark.parametrize("plugin", [thermogate_llamacpp, thermogate_transformers])
+def test_auto_detail_follows_the_print_unless_split_is_given(plugin):
+    assert offer(plugin).adapts_detail
+    assert not offer(plugin, split=False).adapts_detail
+    provider = offer(plugin).load()
+    tiles = []
+    for legible_edge in (0, 1024):
+        image = tg.ChatImage(None, "auto", 2048, 1024, "digest", legible_edge)
+        tiles.append(provider.measure(tg.ChatRequest([tg.Message("user", [image, "Hi"])])).tiles)
+    assert tiles == [1, 3]
+
+
 @pytest.mark.parametrize("template", ["standard", "the checkpoint's"])
 def test_a_conversation_becomes_the_tokens_of_the_real_processor(template, tmp_path):
     from transformers import AutoProcessor

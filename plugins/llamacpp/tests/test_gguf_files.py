@@ -62,6 +62,7 @@ def faulty(tmp_path):
     (tmp_path / "half.gguf").write_bytes(whole[: len(whole) // 2])
     (tmp_path / "stub.gguf").write_bytes(whole[:60])
     (tmp_path / "page.gguf").write_text("<!doctype html>")
+    (tmp_path / "broken.jinja").write_text("{% if")
     (tmp_path / "lfs.gguf").write_text("version https://git-lfs.github.com/spec/v1\n")
     (tmp_path / "two").mkdir()
     for name in ("q4", "q8"):
@@ -99,6 +100,7 @@ def test_a_wrong_file_is_named_before_any_load(faulty, model, options, message):
         ("future.gguf", {}, "future.gguf: .*unknown model architecture: 'gpt9'"),
         ("good.gguf", {"projector": "wider.gguf"}, "wider.gguf: .*mismatch"),
         ("mute.gguf", {}, "chat template can't format"),
+        ("good.gguf", {"chat_template": "broken.jinja"}, "chat template is not valid Jinja"),
     ],
 )
 def test_a_failure_to_load_gives_its_cause(faulty, model, options, message):

@@ -137,3 +137,13 @@ def test_low_detail_gives_a_model_fewer_pixels(load):
     )
     assert (low.tiles, high.tiles) == (1, 6)
     assert low.input_tokens < auto.input_tokens == high.input_tokens
+
+
+def test_a_model_that_llama_cpp_tiles_gets_a_whole_page_by_default(bench):
+    write_model(bench.folder / "model.gguf", "qwen2vl")
+    write_projector(bench.folder / "mmproj.gguf", "qwen2vl_merger")
+    mode = {"provider": "llamacpp", "model": ".", "options": {"threads": 1}}
+    page = Image.new("RGB", (840, 1120), "white")
+    with tg.Engine(bench.task(mode, limits={"max_output_tokens": 4, "max_edge": 1120})) as engine:
+        result = engine.run(page, "Read it.")
+    assert result.input_tokens > (840 // 28) * (1120 // 28)

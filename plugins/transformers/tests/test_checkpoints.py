@@ -71,6 +71,13 @@ def test_geometry_is_the_models_and_not_the_files(folder):
     assert offer(folder, dtype="float32").weight_bytes() == 24
 
 
+def test_a_gguf_is_sent_to_the_plugin_that_runs_it(tmp_path):
+    write_tree(tmp_path, {"files/model.gguf": "GGUF"})
+    for model in ("files", "files/model.gguf"):
+        with pytest.raises(tg.ConfigurationError, match='use provider = "llamacpp"'):
+            thermogate_providers(model, tg.Options({}, str(tmp_path)))
+
+
 def test_a_missing_or_incomplete_folder_is_a_clear_error(folder):
     (folder / "model.safetensors").write_bytes(weights()[:-1])
     with pytest.raises(tg.ConfigurationError, match=r"all of its \.safetensors weights"):

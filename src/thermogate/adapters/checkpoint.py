@@ -1,5 +1,6 @@
 """A chat model in Hugging Face's format: settings, a tokenizer, and safetensors weights."""
 
+import contextlib
 import json
 import math
 from functools import cached_property
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 _SETTINGS_SUFFIXES = (".json", ".jinja", ".txt", ".model")
 _MODEL_SETTINGS = ("config.json", "generation_config.json")
 _MAX_HEADER_BYTES = 100_000_000
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError)
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
@@ -29,18 +31,27 @@ class Checkpoint:
 
     def is_whole(self) -> bool:
         """Whether all the files are here. An interrupted download or copy leaves only some."""
+        return self.find_missing() is None
+
+    def find_missing(self) -> str | None:
+        """The first part that it lacks, as the end of "it lacks ...", or `None` if it is whole."""
         names = {file.name for file in self.folder.iterdir() if file.is_file()}
+        for name in ("config.json", "tokenizer_config.json"):
+            if name not in names:
+                return name
+        if names.isdisjoint({"tokenizer.json", "tokenizer.model", "vocab.json"}):
+            return "the tokenizer's vocabulary"
         try:
-            has_vision = "vision_config" in self.read("config.json")
-            return (
-                {"config.json", "tokenizer_config.json"} <= names
-                and not names.isdisjoint({"tokenizer.json", "tokenizer.model", "vocab.json"})
-                and bool(self.chat_template)
-                and bool(self.image_settings or not has_vision)
-                and Weights(self).parameter_count > 0
-            )
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            return False
+            if not self.chat_template:
+                return "a chat template"
+            if "vision_config" in self.read("config.json") and not self.image_settings:
+                return "an image processor's settings"
+        except _UNREADABLE:
+            return "valid JSON in one of its settings files"
+        with contextlib.suppress(*_UNREADABLE):
+            if Weights(self).parameter_count > 0:
+                return None
+        return "some or all of its .safetensors weights"
 
     @cached_property
     def image_settings(self) -> dict[str, Any]:

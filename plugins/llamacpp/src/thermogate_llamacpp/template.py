@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from jinja2 import TemplateSyntaxError
 from llama_cpp.llama_chat_format import CHATML_CHAT_TEMPLATE, Jinja2ChatFormatter
 
 from thermogate import ChatImage, ChatRequest, Message, RequestRefusedError
@@ -23,7 +24,13 @@ class ChatTemplate:
         eos = model.spelling(model.token_eos())
         fallback = STANDARD_TEMPLATE if eos == END else CHATML_CHAT_TEMPLATE
         source = source or model.metadata.get("tokenizer.chat_template") or fallback
-        self._formatter = Jinja2ChatFormatter(source, eos_token=eos, bos_token=bos)
+        try:
+            self._formatter = Jinja2ChatFormatter(source, eos_token=eos, bos_token=bos)
+        except TemplateSyntaxError as error:
+            raise ValueError(
+                f"the chat template is not valid Jinja (line {error.lineno}: {error.message}). "
+                "Give a valid one as options.chat_template"
+            ) from None
         self._controls = ControlTokens(model.control_spellings())
         self._places_images = is_tiled and IMAGE in source
 

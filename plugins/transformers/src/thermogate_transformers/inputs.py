@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+from jinja2 import TemplateSyntaxError
 from PIL import Image
 
 from thermogate import ChatImage, ChatRequest, ImageInput, Message, RequestRefusedError
@@ -133,5 +134,7 @@ def _apply_template(holder: Any, messages: list[dict[str, Any]]) -> str:
         options["enable_thinking"] = False  # Reasoning would be released as the answer.
     try:
         return str(holder.apply_chat_template(messages, **options))
+    except TemplateSyntaxError as error:  # Loading renders a prompt, so this fails the load.
+        raise ValueError(f"the chat template is not valid Jinja: {error.message}") from None
     except Exception:  # A template can raise anything, and its message may quote the request.
         raise RequestRefusedError(TEMPLATE_REFUSAL) from None

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from thermogate import (
     ChatFeature,
+    ConfigurationError,
     LocalProviderMetadata,
     Options,
     PluginError,
@@ -30,10 +31,7 @@ from thermogate_transformers.smolvlm.tiles import Tiling
 from thermogate_transformers.smolvlm.untiled import count_nominal_tiles, scaled_size
 
 CPUINFO = Path("/proc/cpuinfo")
-_NEEDED_FILES = (
-    "config.json, the tokenizer's files, a chat template, an image processor's settings if it "
-    "takes images, and all of its .safetensors weights"
-)
+_FOR_A_GGUF = 'For a GGUF, use provider = "llamacpp"'
 
 
 class Settings(VisionSettings, frozen=True):
@@ -50,9 +48,11 @@ class TransformersOffer(RuntimeOffer):
 
     def __init__(self, model: str, rank: int, settings: Settings, options: Options) -> None:
         self._options = options
+        if model.lower().endswith(".gguf"):
+            raise options.error(f"model must be a safetensors checkpoint. {_FOR_A_GGUF}")
         self._source = ModelSource("transformers", model, options, revision=REVISIONS.get(model))
         if self._source.local and not self.is_fetched():
-            raise options.error(f"model must be a folder with {_NEEDED_FILES}")
+            raise self._incomplete(self._source.local)
         self._settings = settings
         self._dtype = fastest_dtype() if settings.dtype == "auto" else settings.dtype
         self.name = self._source.name + ("+split" if settings.split else "")
@@ -82,12 +82,9 @@ class TransformersOffer(RuntimeOffer):
         return checkpoint.is_whole() or self._is_damaged()
 
     def fetch(self) -> None:
-        self._source.download()
+        folder = self._source.download()
         if not self.is_fetched():
-            raise self._options.error(
-                f"model must be a repository with {_NEEDED_FILES}. For a GGUF, use the llamacpp "
-                "plugin"
-            )
+            raise self._incomplete(folder)
 
     def variants(self) -> list[Mapping[str, Any]]:
         """Options for tuning to try. bfloat16 is never tried on a CPU that emulates it."""
@@ -137,6 +134,12 @@ class TransformersOffer(RuntimeOffer):
             split=self._settings.split,
             tiling=self._tiling,
         )
+
+    def _incomplete(self, folder: Path) -> ConfigurationError:
+        missing = Checkpoint(folder).find_missing()
+        problem = f"model must be a whole checkpoint, but {self._source.name} lacks {missing}"
+        may_be_gguf = not any(folder.glob("*.safetensors"))
+        return self._options.error(f"{problem}. {_FOR_A_GGUF}" if may_be_gguf else problem)
 
     def _is_damaged(self) -> bool:
         try:

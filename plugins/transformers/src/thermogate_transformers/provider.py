@@ -41,6 +41,7 @@ class TransformersProvider:
     ) -> None:
         self.metadata = metadata
         torch.set_num_threads(threads)
+        _require_known_type(checkpoint)
         self._inputs: ImageInputs | TextInputs
         if checkpoint.image_settings:
             self._inputs = ImageInputs(checkpoint.folder, tiling, split=split)
@@ -143,6 +144,15 @@ def _schema_compiler(
         return None
     prompt = inputs.render(inputs.smallest_request)
     return SchemaCompiler(vocabulary, leading_space=prompt.endswith(":"))
+
+
+def _require_known_type(checkpoint: Checkpoint) -> None:
+    model_type = checkpoint.read("config.json").get("model_type")
+    if model_type not in transformers.CONFIG_MAPPING:
+        raise ValueError(
+            f"transformers {transformers.__version__} doesn't know the model type {model_type}, "
+            "and a model's own code is never run. A newer transformers may know it"
+        )
 
 
 def _load_model(checkpoint: Checkpoint, dtype: Any) -> Any:
