@@ -135,6 +135,15 @@ def test_a_bad_page_costs_only_itself(engine):
     assert "limits.max_pixels" in cause
 
 
+def test_a_damaged_scan_is_refused_and_a_blank_one_runs(engine):
+    file, white = io.BytesIO(), Image.new("RGB", (64, 64), "white")
+    white.save(file, "PDF", save_all=True, append_images=[white])
+    first_is_broken = file.getvalue().replace(b"\xff\xc0", b"\0\0", 1)
+    broken, blank = engine.run_batch([first_is_broken])
+    assert broken.detail == "the page is damaged: its picture can't be decoded"
+    assert blank.ready
+
+
 def test_a_truncated_tiff_says_so_after_its_good_pages(engine):
     tiff = make_tiff(3)
     damaged = "the page is damaged"

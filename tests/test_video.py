@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import signal
 import subprocess
 import threading
 import time
@@ -201,6 +202,17 @@ def test_a_live_stream_drops_stale_frames_and_keeps_up(bench):
     reasons = [result.reason for result in results]
     assert reasons.count("queue_expired") >= 40
     assert "ready" in reasons[-40:]
+
+
+def test_ctrl_c_ends_a_stream_cleanly(bench):
+    options = {"stdin": subprocess.PIPE, "text": False}
+    with spawn("run", "-", "--json", "--task", bench.task(), **options) as run:
+        run.stdin.write(make_video(20, container="mpegts"))
+        run.stdin.flush()
+        assert run.stdout.readline()
+        run.send_signal(signal.SIGINT)
+        assert run.wait(30) == 130
+        assert b"Traceback" not in run.stderr.read()
 
 
 def test_closing_the_engine_ends_a_stalled_stream(bench):

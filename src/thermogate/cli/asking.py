@@ -46,7 +46,7 @@ class _Turn(Struct):
 
 
 class Asking(Struct, frozen=True):
-    """Those options, as they were typed."""
+    """The options' values, as the user gave them."""
 
     prompt: str | None
     system: str | None
@@ -80,7 +80,7 @@ class Asking(Struct, frozen=True):
         return replace(task, detail=self.detail or task.detail), request
 
     def fields(self, names: Sequence[str]) -> Fields:
-        """The question that `--field` asks, which no other option may shape."""
+        """The question that `--field` asks, which can't be combined with a prompt's options."""
         shaping = {
             "--prompt": self.prompt is not None,
             "--system": self.system is not None,
@@ -105,7 +105,7 @@ class Asking(Struct, frozen=True):
 
 
 def asking_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds them to a command, which gets them as one argument, `asking`."""
+    """Add these options to a command, which gets them as one argument, `asking`."""
 
     @functools.wraps(command)
     def gather(**options: Any) -> None:

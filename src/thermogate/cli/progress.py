@@ -16,7 +16,7 @@ _LOG_AGAIN_AFTER_S = 60
 
 
 class Display:
-    """An observer for the engine. A terminal gets one live line; a log, a line now and then."""
+    """An observer for the engine. It shows one live line on a terminal, or logs now and then."""
 
     def __init__(self) -> None:
         self._count = ""
@@ -48,7 +48,8 @@ class Display:
             self._live.update(self._line, description=self._count + message)
         else:
             # Waits and calls repeat themselves, with only their figures changing.
-            gist, now = re.sub(r"\(.*\)[^:]*$", "", message), time.monotonic()
+            gist = re.sub(r"\(.*\)[^:]*$", "", message)
+            now = time.monotonic()
             if now >= self._quiet_until.get(gist, now):
                 self._quiet_until[gist] = now + _LOG_AGAIN_AFTER_S
                 click.echo(self._count + message, err=True)

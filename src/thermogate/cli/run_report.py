@@ -49,13 +49,15 @@ class Report:
                 click.echo(_format_result(result))
         if result.stopped:
             self.stop = self.stop or result
+        if result.page is not None or result.time_ms is not None:
+            self.count()  # One file may take hours.
 
     def count(self, done: int | None = None, total: int | None = None) -> None:
         """Show how many inputs are done, or else how many results."""
         self._display.count(self._reasons.total() if done is None else done, total)
 
     def add_undone(self, names: Sequence[str]) -> None:
-        """Files that the watch never got to. Named first, as the output may be what failed."""
+        """Report files that the watch never ran. They are printed first, in case writing fails."""
         if not names:
             return
         self.say(f"Left undone ({len(names):,}), which a new watch will leave alone:")

@@ -19,6 +19,8 @@ from thermogate.task import Task
 
 
 class Watcher:
+    """Runs files in order of arrival, or newest first if the task limits their age."""
+
     def __init__(
         self,
         folder: str,
@@ -39,8 +41,9 @@ class Watcher:
         self._handing_over = threading.Lock()
 
     def run(self, open_engine: Callable[[], Engine]) -> None:
-        """Until Ctrl-C, a hold that stops it, or the folder's removal."""
-        watch, budget = self._watch, self._task.budget
+        """Run until Ctrl-C, a `stopped` result, or the folder's removal."""
+        watch = self._watch
+        budget = self._task.budget
         try:
             with watch:  # First, so that what arrives during qualification is accounted for.
                 engine = open_engine()

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from thermogate.media.folders import Stamp
 
-# So that a camera which reuses a name, or clears up after itself, loses nothing in a short burst.
+# Files are kept in memory up to this size, in case a camera overwrites or deletes them meanwhile.
 _MAX_HELD_BYTES = 32 * 2**20
 
 
@@ -18,7 +18,7 @@ class File(Struct):
     stamp: Stamp
     data: bytes | None = None
     retimed_ns: int | None = None
-    """Its new time, if only that has been changed."""
+    """Its new modification time, if that alone was changed, as a copy does last."""
 
     def matches(self, stamp: Stamp | None) -> bool:
         """The inode is left out, as FAT and some network shares renumber theirs."""
@@ -28,7 +28,7 @@ class File(Struct):
 
 
 class Backlog:
-    """One thread puts files in, and another works through them. None is ever pushed out."""
+    """One thread puts files in, and another works through them. No file is ever dropped."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -49,7 +49,7 @@ class Backlog:
             self._changed.notify()
 
     def first(self) -> File | None:
-        """Wait for a file, which stays first until `finish`. None once closed and empty."""
+        """Wait for a file, which stays first until `finish`. `None` once closed and empty."""
         with self._changed:
             self._changed.wait_for(lambda: self._files or self._closed)
             return self._files[0] if self._files else None

@@ -1,6 +1,7 @@
 """Where the recordings in an audio file begin and end, going by its own structure.
 
-FFmpeg stops without a word at the end that a header declares, and at a file's early end.
+FFmpeg stops silently at the end that a header declares, even if more audio follows. It is also
+silent about a truncated file.
 """
 
 import io
@@ -11,17 +12,21 @@ from typing import IO, Any, Literal
 SIGNATURE = re.compile(rb"(RIFF|RF64)....WAVE|FORM....AIF|....ftyp|OggS\0|fLaC|\x1aE\xdf\xa3", re.S)
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")
-_OGG_FIRST_PAGE, _OGG_LAST_PAGE = 2, 4
-_SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+_OGG_FIRST_PAGE = 2
+_OGG_LAST_PAGE = 4
+_SEGMENT = b"\x18\x53\x80\x67"
+_CLUSTER = b"\x1f\x43\xb6\x75"
 # A recorder that writes to a pipe can't go back to its header, and leaves about 2 or 4 GiB there.
 _UNKNOWN_SIZES = range(2**31 - 2**16, 2**31 + 1), range(2**32 - 2**16, 2**32)
 
 
 class Recording(io.RawIOBase):
-    """A stretch of a file that FFmpeg can read as a file of its own."""
+    """A byte range of a file that FFmpeg can read as a file of its own."""
 
     def __init__(self, file: IO[bytes], start: int, size: int) -> None:
-        self._file, self._start, self._position = file, start, 0
+        self._file = file
+        self._start = start
+        self._position = 0
         self.size = size
         self.is_cut = False
         self.outgrew_header = False
@@ -48,8 +53,9 @@ class Recording(io.RawIOBase):
 
 
 def recordings(file: IO[bytes]) -> Iterator[Recording]:
-    """One, or several if files were joined end to end. The last may be any unexplained bytes."""
-    start, size = 0, file.seek(0, io.SEEK_END)
+    """The file's recordings: several if files were concatenated. The last may be only junk."""
+    start = 0
+    size = file.seek(0, io.SEEK_END)
     while start < size:
         recording = Recording(file, start, size - start)
         end = _declared_end(recording) or recording.size
@@ -66,11 +72,15 @@ def recordings(file: IO[bytes]) -> Iterator[Recording]:
 
 
 def _declared_end(recording: Recording) -> int | None:
-    """`None` where the format doesn't say."""
+    """The offset at which the recording says that it ends, or `None` if it doesn't say."""
     head = recording.peek(0, 28)
-    if head.startswith((b"RF64", b"riff")):  # The two kinds of WAV that can pass 4 GiB.
-        size = int.from_bytes(head[20:] if head.startswith(b"RF64") else head[16:24], "little")
-        return size + (8 if head.startswith(b"RF64") else 0) if 0 < size < 2**62 else None
+    # RF64 and Wave64 are the two kinds of WAV that can be over 4 GiB.
+    if head.startswith(b"RF64"):
+        size = int.from_bytes(head[20:], "little")
+        return size + 8 if 0 < size < 2**62 else None
+    if head.startswith(b"riff"):
+        size = int.from_bytes(head[16:24], "little")
+        return size if 0 < size < 2**62 else None
     if head.startswith(b"caff"):
         return _end_of_caf(recording)
     if head.startswith((b"RIFF", b"FORM")):
@@ -83,8 +93,9 @@ def _declared_end(recording: Recording) -> int | None:
 
 
 def _end_of_chunks(recording: Recording, byte_order: Literal["little", "big"]) -> int | None:
-    """WAV and AIFF. Chunks may follow the samples, but so may samples that no chunk counts."""
-    at, is_past_samples = 12, False
+    """WAV and AIFF. After the declared samples come more chunks, or undeclared samples."""
+    at = 12
+    is_past_samples = False
     while _CHUNK_NAME.fullmatch(name := recording.peek(at, 4)) and name not in (b"RIFF", b"FORM"):
         size = int.from_bytes(recording.peek(at + 4, 4), byte_order)
         if any(size in sizes for sizes in _UNKNOWN_SIZES) and not is_past_samples:

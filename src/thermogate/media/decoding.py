@@ -1,4 +1,4 @@
-"""From an audio file or a raw stream to 16 kHz mono samples. Needs the `speech` extra."""
+"""Decoding an audio file or a raw stream to 16 kHz mono samples. Needs the `speech` extra."""
 
 import contextlib
 import copy
@@ -25,17 +25,17 @@ _CONTAINERS = "wav,w64,flac,mp3,mov,aac,ogg,matroska,aiff,caf,amr"
 _MAX_TRACKS = 16
 _BLOCK_MS = 100
 _BLOCK_BYTES = _BLOCK_MS * BYTES_PER_MS
-_LEAST_HOLE_MS = 250  # Less is an encoder's padding, or a clock's jitter.
-_LONGEST_HOLE_MS = 3_600_000
-_OPPOSED = 0.5  # A correlation. Under this, channels stay as they were.
+_MIN_GAP_MS = 250  # A shorter gap is an encoder's padding, or a clock's jitter.
+_MAX_GAP_MS = 3_600_000
+_OPPOSED = 0.5  # A channel is inverted if its correlation with the loudest is below minus this.
 _FADE_SAMPLES = 64
 
 Block = tuple[bytes, ...]
-"""A moment of each track, all of one length, as signed 16-bit samples."""
+"""The next signed 16-bit samples of each track, all of one length."""
 
 
 class Damage(Struct, frozen=True):
-    """A stretch that could not be decoded."""
+    """A span of audio that could not be decoded."""
 
     start_ms: int
     end_ms: int | None
@@ -46,7 +46,7 @@ class Damage(Struct, frozen=True):
 def decode_file(
     source: str | os.PathLike[str] | bytes, max_ms: float = math.inf
 ) -> Iterator[Block | Damage]:
-    """All that can be decoded, a little at a time. Input that is no use at all is `Damage` too."""
+    """Decode a file a block at a time. A file that can't be opened gives one `Damage`."""
     at_ms = 0
     try:
         with _open_file(source) as file:
@@ -67,7 +67,7 @@ def decode_file(
 
 
 def decode_raw(stream: IO[bytes], rate: int, channels: int) -> Iterator[Block | Damage]:
-    """The same from signed 16-bit little-endian samples, as they come."""
+    """Decode raw signed 16-bit little-endian samples, as they arrive."""
     head = b""
     while len(head) < 36 and (more := stream.read(36 - len(head))):
         head += more
@@ -76,15 +76,16 @@ def decode_raw(stream: IO[bytes], rate: int, channels: int) -> Iterator[Block | 
         and len(head) == 36
         and struct.unpack("<HI6xH", head[22:]) == (channels, rate, 16)
     ):
-        why = "it is an audio file, and not raw samples at this rate: give the file's name"
-        yield Damage(0, None, why)
+        cause = "it is an audio file, and not raw samples at this rate: give the file's name"
+        yield Damage(0, None, cause)
         return
 
-    def frames(held: bytes) -> Iterator[av.AudioFrame]:
+    def frames(pending: bytes) -> Iterator[av.AudioFrame]:
         while chunk := stream.read(rate * _BLOCK_MS // 1000 * channels * 2):
-            held += chunk  # A socket's read can end in the middle of a sample.
-            whole = len(held) - len(held) % (2 * channels)
-            samples, held = np.frombuffer(held[:whole], "<i2"), held[whole:]
+            pending += chunk  # A socket's read can end in the middle of a sample.
+            whole = len(pending) - len(pending) % (2 * channels)
+            samples = np.frombuffer(pending[:whole], "<i2")
+            pending = pending[whole:]
             if whole:
                 frame = av.AudioFrame.from_ndarray(samples[None], "s16", f"{channels} channels")
                 frame.sample_rate = rate
@@ -123,7 +124,8 @@ def _decode_recording(
             _to_mono(_frames(container, number, start_ms, damage))
             for number, container in enumerate([first, *others])
         ]
-        at_ms, reported = start_ms, 0
+        at_ms = start_ms
+        reported = 0
         for pieces in itertools.zip_longest(*tracks, fillvalue=b""):
             length_ms = math.ceil(max(map(len, pieces)) / BYTES_PER_MS)
             at_ms += length_ms
@@ -140,7 +142,7 @@ def _decode_recording(
 def _frames(
     container: av.container.InputContainer, number: int, start_ms: int, damage: list[Damage]
 ) -> Iterator[av.AudioFrame]:
-    """One track, with silence in place of what is missing. That is added to `damage`."""
+    """One track's frames. Each gap is filled with silence, and added to `damage`."""
     tracks = container.streams.audio
     track = tracks[number]
     name = f"audio track {number + 1}" if len(tracks) > 1 else "the audio"
@@ -158,22 +160,23 @@ def _frames(
                 continue
             for frame in frames:
                 stamp_ms = due_ms if frame.pts is None else _to_ms(frame.pts, track)
-                hole_ms = max(stamp_ms - due_ms, unreadable_ms)
-                if hole_ms > _LONGEST_HOLE_MS:
+                gap_ms = max(stamp_ms - due_ms, unreadable_ms)
+                if gap_ms > _MAX_GAP_MS:
                     raise EOFError
-                if hole_ms >= _LEAST_HOLE_MS or unreadable_ms:
+                if gap_ms >= _MIN_GAP_MS or unreadable_ms:
                     at_ms = round(start_ms + played_ms)
-                    if hole_ms >= _LEAST_HOLE_MS and (played_ms or unreadable_ms):
-                        why = f"{name} is missing or corrupt here"
-                        damage.append(Damage(at_ms, at_ms + round(hole_ms), why))
-                    yield from _silence(hole_ms)
-                    played_ms += hole_ms
+                    if gap_ms >= _MIN_GAP_MS and (played_ms or unreadable_ms):
+                        cause = f"{name} is missing or corrupt here"
+                        damage.append(Damage(at_ms, at_ms + round(gap_ms), cause))
+                    yield from _silence(gap_ms)
+                    played_ms += gap_ms
                 length_ms = 1000 * frame.samples / frame.sample_rate
                 played_ms += length_ms
-                due_ms, unreadable_ms = stamp_ms + length_ms, 0
+                due_ms = stamp_ms + length_ms
+                unreadable_ms = 0
                 yield frame
         if declared_ms := _declared_ms(container, track):
-            is_cut = declared_ms - max(played_ms, due_ms) >= _LEAST_HOLE_MS
+            is_cut = declared_ms - max(played_ms, due_ms) >= _MIN_GAP_MS
         else:
             is_cut = unreadable_ms > 0
         if is_cut:
@@ -209,17 +212,17 @@ def _silence(ms: float) -> Iterator[av.AudioFrame]:
 
 
 def _to_mono(frames: Iterable[av.AudioFrame]) -> Iterator[bytes]:
-    """Whole blocks, and then what is left."""
-    held = b""
+    """Mono samples in whole blocks, and then the remainder."""
+    pending = b""
     # Recordings joined end to end can change rate or channels midway.
     for _, alike in itertools.groupby(frames, lambda f: (f.format.name, f.layout.name, f.rate)):
         for samples in _mix(_resample(alike)):
-            held += np.clip(samples * 32768, -32768, 32767).astype("<i2").tobytes()
-            while len(held) >= _BLOCK_BYTES:
-                yield held[:_BLOCK_BYTES]
-                held = held[_BLOCK_BYTES:]
-    if held:
-        yield held
+            pending += np.clip(samples * 32768, -32768, 32767).astype("<i2").tobytes()
+            while len(pending) >= _BLOCK_BYTES:
+                yield pending[:_BLOCK_BYTES]
+                pending = pending[_BLOCK_BYTES:]
+    if pending:
+        yield pending
 
 
 def _resample(frames: Iterable[av.AudioFrame]) -> Iterator[NDArray[np.float32]]:
@@ -235,7 +238,7 @@ def _resample(frames: Iterable[av.AudioFrame]) -> Iterator[NDArray[np.float32]]:
 def _mix(blocks: Iterable[NDArray[np.float32]]) -> Iterator[NDArray[np.float32]]:
     """The channels' mean, with any in opposite phase inverted, so that they don't cancel.
 
-    Those are halved too, or whatever is in phase at that moment would cancel instead.
+    Inverted channels are halved too, or any sound that is in phase would cancel instead.
     """
     weights = None
     for block in blocks:

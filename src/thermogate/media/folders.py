@@ -1,4 +1,4 @@
-"""From the files and folders that a person names to a list of inputs, and what identifies each."""
+"""Listing the inputs in files and folders, and telling one version of a file from another."""
 
 import functools
 import hashlib
@@ -19,7 +19,7 @@ _FS_IOC_GETVERSION = 0x80087601
 
 
 class Stamp(NamedTuple):
-    """Tells one version of a file from the next."""
+    """A file's size, time and inode, which change when it is written or replaced."""
 
     size: int
     mtime_ns: int
@@ -34,7 +34,7 @@ class Stamp(NamedTuple):
         return cls(status.st_size, status.st_mtime_ns, status.st_ino)
 
     def __str__(self) -> str:
-        """As a results file keeps it."""
+        """The form that a results file stores."""
         return f"{self.size}:{self.mtime_ns}"
 
 
@@ -43,7 +43,7 @@ def stamp_text(path: str) -> str:
 
 
 def head_digest(path: str) -> str | None:
-    """Tells apart files of one size and time, at far less cost than reading them whole."""
+    """A digest of the file's start, to tell apart files of the same size and time."""
     if not os.path.isfile(path):  # Opening a pipe could block for ever.
         return None
     try:
@@ -69,9 +69,9 @@ def file_id(path: str) -> str | None:
 
 
 def find_inputs(paths: Iterable[str], ignore: Iterable[str] = ()) -> list[str]:
-    """Each named file, and every file under each named folder by name, once.
+    """Each named file, and every file under each named folder in order of name, once each.
 
-    Content decides what is an image, so no extension is passed over. Hidden files are.
+    Hidden files are skipped. No extension is, since a file's content decides its type.
     """
     resolve = functools.cache(os.path.realpath)
     own = [os.path.realpath(path) for path in ignore]
@@ -87,7 +87,7 @@ def find_inputs(paths: Iterable[str], ignore: Iterable[str] = ()) -> list[str]:
 
 
 def location(path: str, resolve: Callable[[str], str] = os.path.realpath) -> str:
-    """The same for every way of reaching a folder, yet different for two links to one file."""
+    """The path with its folder resolved. Two links to one file keep different locations."""
     folder, name = os.path.split(path)
     return os.path.join(resolve(folder), name)
 

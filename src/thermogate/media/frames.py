@@ -55,13 +55,13 @@ class Frames:
         return True
 
     def close(self) -> None:
-        """No more will come. Those that are waiting still get their results."""
+        """Take no more frames. Those that are waiting still get their results."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
 
     def wait(self, *, block: bool = True) -> bool:
-        """Block until there is a frame to account for. False once there never will be."""
+        """Block until a frame needs a result. Returns false once closed and empty."""
         with self._changed:
             self._changed.wait_for(lambda: self._has_any() or self._closed or not block)
             return self._has_any() or not self._closed
@@ -73,7 +73,8 @@ class Frames:
             while self._waiting and now - self._waiting[0].arrived_at > max_age_s:
                 self._expire_oldest()
             expired = chain(self._pushed_out, repeat(None, self._pushed_out_nameless))
-            self._pushed_out, self._pushed_out_nameless = deque(), 0
+            self._pushed_out = deque()
+            self._pushed_out_nameless = 0
         return expired
 
     def take_freshest(self, max_age_s: float) -> Frame | None:
@@ -92,7 +93,7 @@ class Frames:
         return bool(self._waiting or self._pushed_out)
 
     def _expire_oldest(self) -> None:
-        """Its pixels go at once. If nobody is taking results, in the end its name does too."""
+        """Free its pixels, and keep its name unless `_NAMES_KEPT` are waiting for results."""
         name = self._waiting.popleft().name
         if len(self._pushed_out) < _NAMES_KEPT:
             self._pushed_out.append(name)

@@ -1,4 +1,4 @@
-"""HEIC photos. Their library is loaded only when one comes, and may be left uninstalled."""
+"""HEIC photos. pillow-heif is imported only for such a file, so it may be uninstalled."""
 
 import io
 import math

@@ -1,4 +1,4 @@
-"""From a file as people have it to the upright 8-bit RGB pixels that every provider gets.
+"""Decoding an image file to the upright 8-bit RGB pixels that every provider gets.
 
 An image is decoded once, here, before the gate. So no file can fail a provider, and a worker's
 memory depends on the task's `max_edge`, never on the camera.
@@ -12,13 +12,13 @@ import warnings
 from collections.abc import Iterator
 
 from msgspec import Struct
-from PIL import Image, ImageFile, JpegImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, UnidentifiedImageError
 
 from thermogate.contracts.errors import InvalidInputError
 from thermogate.contracts.rasters import ImageFile as FileSource
 from thermogate.contracts.rasters import PixelSource, Raster, copy_source, ppm_header
 from thermogate.contracts.vision import ImageInput
-from thermogate.media import heif, jpeg
+from thermogate.media import heif, jpeg, tiff_tags
 from thermogate.media.kinds import Kind, kind_of
 from thermogate.media.pixels import flatten, is_deep_colour, scale_deep_colour, to_8_bit
 from thermogate.task import Limits
@@ -28,7 +28,7 @@ ImageSource = FileSource | PixelSource | Raster
 
 SEVERAL_PARTS = "it has several pages or frames; run_batch gives a result for each"
 
-# Never EPS or its kin, which Pillow hands to another program.
+# Not EPS or similar formats, which Pillow decodes by running another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "PPM", "JPEG2000")
 _PPM = "image/x-portable-pixmap"
 _FORMAT_NAMES = "JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF, HEIC, PNM or JPEG 2000"
@@ -37,10 +37,8 @@ _DECODER_BYTES = {"WEBP": 16, "AVIF": 12, "JPEG2000": 16}
 _DEEP_COLOUR_BYTES = 24
 _CONVERSION_BYTES = 9
 _REDUCING_GAP = 1.5
-_PIXELS_WORTH_A_LOOK = 25_000_000
-_TIFF_SUBFILE_TYPE, _TIFF_THUMBNAIL_OR_MASK = 254, 0b101
-_EXIF_ORIENTATION = 274
-_TURNS = {
+_MAX_TRIAL_DECODE_PIXELS = 25_000_000
+_TRANSPOSES = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
     4: "FLIP_TOP_BOTTOM",
@@ -70,7 +68,7 @@ class Photo:
         data = self._data = read_file(source, limits.max_file_bytes)
         with _refusing_damage(limits):
             self._image = image = _open(data)
-            _check_pixels(image.size, limits)
+            check_pixels(image.size, limits)
             self.full_size = image.size
             self.note = _check_single_picture(image)
             self._lacks_end = jpeg.lacks_end(data)
@@ -87,7 +85,9 @@ class Photo:
 
     def decode_raster(self) -> Raster:
         """The pixels, upright and no longer than `max_edge` a side."""
-        data, size, self._data = self._data, self._image.size, b""
+        data = self._data
+        self._data = b""  # So that the file's bytes are freed on return.
+        size = self._image.size
         header = ppm_header(size)
         is_ready = data.startswith(header) and len(data) == len(header) + 3 * size[0] * size[1]
         if is_ready and max(size) <= self._limits.max_edge:  # As a camera's raw frame may be.
@@ -144,13 +144,13 @@ def open_photo(source: ImageSource, limits: Limits) -> Photo | DecodedPhoto:
 
 
 def _prepare(image: Image.Image, original: Image.Image, limits: Limits) -> Image.Image:
-    """From the original's 8-bit pixels to upright RGB, no longer than `max_edge` a side."""
-    size = _fitted_size(original.size, limits.max_edge)
+    """Scale and rotate the original's 8-bit pixels to upright RGB within `max_edge`."""
+    size = fitted_size(original.size, limits.max_edge)
     if size != image.size:
         image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=_REDUCING_GAP)
     # Last, and not by `ImageOps.exif_transpose`, so that only the small copy is rotated.
-    if turn := _TURNS.get(_orientation(original)):
-        image = image.transpose(Image.Transpose[turn])
+    if transpose := _TRANSPOSES.get(_orientation(original)):
+        image = image.transpose(Image.Transpose[transpose])
     return flatten(image)
 
 
@@ -159,14 +159,14 @@ def source_name(image: ImageSource) -> str | None:
 
 
 def looks_unfinished(data: bytes) -> bool:
-    """Whether a file's end is still to come. JPEG and PNG show it; others must be decoded."""
+    """Whether a file may still be being written. JPEG and PNG have end markers to check."""
     if data.startswith(jpeg.START):
         return jpeg.lacks_end(data)
     if data.startswith(b"\x89PNG"):
         return b"IEND" not in data[-1024:]
     try:
         read_image(
-            data, Limits(max_file_bytes=len(data), max_pixels=_PIXELS_WORTH_A_LOOK, max_edge=64)
+            data, Limits(max_file_bytes=len(data), max_pixels=_MAX_TRIAL_DECODE_PIXELS, max_edge=64)
         )
     except InvalidInputError as error:
         return isinstance(error, _DamagedError)
@@ -188,11 +188,11 @@ def to_raster(image: Image.Image) -> Raster:
 
 
 def as_input(raster: Raster) -> ImageInput:
-    """As a binary PPM: free to decode, and Pillow opens it like any file."""
+    """A provider gets a binary PPM, which needs no decoding and which Pillow can open."""
     return ImageInput(raster.ppm, _PPM, raster.width, raster.height)
 
 
-def _fitted_size(size: tuple[int, int], max_edge: int) -> tuple[int, int]:
+def fitted_size(size: tuple[int, int], max_edge: int) -> tuple[int, int]:
     scale = min(1.0, max_edge / max(size))
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
@@ -205,10 +205,11 @@ def _reducing_factor(size: tuple[int, int], limits: Limits) -> int:
 def footprint_of(
     size: tuple[int, int], limits: Limits, per_pixel: int = 4, held_bytes: int = 0
 ) -> Footprint:
-    """For an image decoded at this size: its pixels, and the copies that shrinking makes."""
-    _check_pixels(size, limits)
-    width, height = _fitted_size(size, limits.max_edge)
-    pixels, fitted = size[0] * size[1], width * height
+    """The footprint of an image decoded at this size, with the copies that shrinking makes."""
+    check_pixels(size, limits)
+    width, height = fitted_size(size, limits.max_edge)
+    pixels = size[0] * size[1]
+    fitted = width * height
     factor = _reducing_factor(size, limits)
     reduced = pixels // factor**2 if factor > 1 else 0
     between_passes = width * size[1] // factor if fitted < pixels else 0
@@ -216,7 +217,7 @@ def footprint_of(
     return Footprint((width, height), held_bytes + per_pixel * pixels + copies)
 
 
-def _check_pixels(size: tuple[int, int], limits: Limits) -> None:
+def check_pixels(size: tuple[int, int], limits: Limits) -> None:
     if size[0] * size[1] > limits.max_pixels:
         raise InvalidInputError(
             f"the image is too large: over {limits.max_pixels:,} pixels (limits.max_pixels)"
@@ -275,7 +276,7 @@ def _open(data: bytes) -> ImageFile.ImageFile:
 
 @contextlib.contextmanager
 def _refusing_damage(limits: Limits) -> Iterator[None]:
-    """Decoders raise many types for a bad file, and some of their messages quote its bytes."""
+    """Turn a decoder's errors into `InvalidInputError`, as their messages may quote the file."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -298,7 +299,7 @@ def _refusing_damage(limits: Limits) -> Iterator[None]:
 
 
 def _check_single_picture(image: ImageFile.ImageFile) -> str | None:
-    """Refuse several pages or frames. Returns a note if lesser pictures are left unused."""
+    """Refuse several pages or frames. Returns a note if embedded pictures are ignored."""
     if not getattr(image, "is_animated", False):
         return None
     if image.format == "MPO":  # How phones attach a preview, depth map or HDR gain map to a JPEG.
@@ -307,25 +308,14 @@ def _check_single_picture(image: ImageFile.ImageFile) -> str | None:
         raise InvalidInputError(
             "it has several pages or frames; save it as a video, or each frame as its own file"
         )
-    if not _rest_are_thumbnails(image):
+    if tiff_tags.has_several_pages(image):
         raise InvalidInputError(SEVERAL_PARTS)
+    image.seek(0)
     return None
-
-
-def _rest_are_thumbnails(image: ImageFile.ImageFile) -> bool:
-    for page in range(1, 32):
-        try:
-            image.seek(page)
-        except EOFError:
-            image.seek(0)
-            return True
-        if not image.getexif().get(_TIFF_SUBFILE_TYPE, 0) & _TIFF_THUMBNAIL_OR_MASK:
-            break
-    return False
 
 
 def _orientation(image: Image.Image) -> int:
     try:
-        return int(image.getexif().get(_EXIF_ORIENTATION, 1))
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # Damaged metadata is no reason to refuse good pixels.
         return 1

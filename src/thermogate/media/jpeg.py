@@ -1,7 +1,7 @@
 """What JPEG needs beyond Pillow: decoding in little memory, and files with no end marker.
 
-Some cameras and scanners leave the marker out of a file that holds every pixel. libjpeg takes a
-file that was cut off just as well once it is given a marker, and paints what is missing grey.
+Some cameras and scanners leave the marker out of a file that holds every pixel. Adding the marker
+isn't enough: libjpeg would then accept a truncated file too, and paint the missing part grey.
 """
 
 import io
@@ -13,9 +13,10 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 START = b"\xff\xd8"
-_END, _START_OF_SCAN = b"\xff\xd9", b"\xff\xda"
+_END = b"\xff\xd9"
+_START_OF_SCAN = b"\xff\xda"
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
-# Image data to a decoder that still wants some, whichever restart marker it expects next.
+# A decoder that still needs data reads this as pixels, whichever restart marker it expects next.
 _FILLER = b"".join(bytes(range(0x55, 0xFF)) + bytes([0xFF, 0xD0 + n]) for n in range(8))
 _COEFFICIENTS = 64
 _DRAFT_SHARE = 0.9
@@ -43,8 +44,11 @@ def lacks_end(data: bytes) -> bool:
 
 
 def load_without_end(data: bytes, max_edge: int) -> Image.Image:
-    """The picture, if no pixel of it depends on what would come next. Or raises `EOFError`."""
-    data = data.rstrip(b"\xff")  # Half of the marker.
+    """Decode a JPEG that has no end marker. Raises `EOFError` if any pixel is missing.
+
+    It is decoded with and without filler at its end. If the two differ, the filler was needed.
+    """
+    data = data.rstrip(b"\xff")  # The marker's first byte may be there.
     plain, filled = (JpegImageFile(io.BytesIO(data + end)) for end in (_END, _FILLER + _END))
     draft(plain, max_edge)
     draft(filled, max_edge)

@@ -20,6 +20,7 @@ from thermogate.media.images import ImageSource, source_name
 from thermogate.media.kinds import Kind, kind_of
 from thermogate.media.pages import Document, PageRenderer
 from thermogate.media.streams import StreamInput
+from thermogate.media.tiff_tags import is_document
 from thermogate.task import Limits
 
 if TYPE_CHECKING:
@@ -161,8 +162,6 @@ def _open(file: ImageFile) -> IO[bytes]:
 
 
 def _is_tiff_document(file: ImageFile) -> bool:
-    from thermogate.media.tiff import is_document
-
     with _open(file) as stream:
         return is_document(stream)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 from typing import IO
 
 import pypdfium2
@@ -12,6 +13,7 @@ from thermogate.contracts.rasters import Raster, ppm_header
 from thermogate.task import Limits
 
 _TAIL_BYTES = 1024
+_WHITE = re.compile(rb"\xff*+")
 _THREE_BYTES = pdfium.FPDFBitmap_BGR  # With the byte order reversed, its rows are a PPM's.
 
 
@@ -33,7 +35,7 @@ class PdfDocument:
             self.page_count = len(pdf)
 
     def render(self, page: int) -> Raster:
-        """As a viewer shows it, with form fields and annotations, and `max_edge` long."""
+        """Draw a page `max_edge` long, with its form fields and annotations."""
         with self._open() as pdf:
             pdf.init_forms()
             sheet = pdf[page - 1]
@@ -42,7 +44,11 @@ class PdfDocument:
             bitmap = sheet.render(scale, force_bitmap_format=_THREE_BYTES, rev_byteorder=True)
             size = bitmap.width, bitmap.height
             with contextlib.closing(bitmap):
-                return Raster(b"".join([ppm_header(size), bitmap.buffer]), *size)
+                raster = Raster(b"".join([ppm_header(size), bitmap.buffer]), *size)
+            # PDFium leaves out a picture that it can't decode, so a damaged scan comes out blank.
+            if _is_blank(raster) and _has_broken_picture(sheet):
+                raise InvalidInputError("the page is damaged: its picture can't be decoded")
+            return raster
 
     def _open(self) -> pypdfium2.PdfDocument:
         try:
@@ -60,3 +66,12 @@ class PdfDocument:
         size = self._stream.seek(0, io.SEEK_END)
         self._stream.seek(max(0, size - _TAIL_BYTES))
         return b"%%EOF" not in self._stream.read()
+
+
+def _is_blank(raster: Raster) -> bool:
+    return _WHITE.fullmatch(raster.rows) is not None
+
+
+def _has_broken_picture(sheet: pypdfium2.PdfPage) -> bool:
+    pictures = sheet.get_objects([pdfium.FPDF_PAGEOBJ_IMAGE])
+    return any(not picture.get_metadata().bits_per_pixel for picture in pictures)

@@ -1,4 +1,4 @@
-"""From any depth, palette or transparency to the 8-bit RGB that a person would see."""
+"""Converting any bit depth, palette or transparency to the 8-bit RGB that a person would see."""
 
 import bisect
 import math
@@ -18,20 +18,21 @@ _NARROW_SHARE = 1 / 3
 # A level this many times the picture's range away from it is a border, or marks missing data.
 _FAR = 8
 _SAMPLE_EDGE = 384
-# Greys for what is transparent, best first. Ink within `_CONTRAST` of the page is lost on it.
-_PAGES = (255, 0, 128, *range(192, 56, -8))
+# Greys to put behind a transparent image, best first. Ink within `_CONTRAST` of one is invisible.
+_BACKGROUNDS = (255, 0, 128, *range(192, 56, -8))
 _CONTRAST = 48
 _NEGLIGIBLE_SHARE = 0.005
 
 
 def to_8_bit(image: Image.Image) -> Image.Image:
-    """One of L, RGB and RGBA, which can all be resampled."""
+    """Convert to mode L, RGB or RGBA, which can all be resampled."""
     if image.mode.startswith(("I", "F")):
         # Pillow would clip these at 255, which turns a 16-bit picture white.
         return _scale(image, *_black_and_white([_sample(image)]))
     if image.mode == "La":  # Pillow converts this to nothing else.
         image = image.convert("LA")
-    wanted = "RGBA" if image.has_transparency_data else "L" if image.mode == "L" else "RGB"
+    opaque_mode = "L" if image.mode == "L" else "RGB"
+    wanted = "RGBA" if image.has_transparency_data else opaque_mode
     return image if image.mode == wanted else image.convert(wanted)
 
 
@@ -76,7 +77,7 @@ def _sample(image: Image.Image) -> Image.Image:
 
 
 def _scale(image: Image.Image, black: float, white: float) -> Image.Image:
-    """What lies beyond either level is clipped to it. NaN becomes black."""
+    """Map `black` to 0 and `white` to 255, and clip the rest. NaN becomes black."""
     gain = 255 / (white - black)
     return image.convert("F").point(lambda value: (value - black) * gain + 0.5).convert("L")
 
@@ -119,7 +120,7 @@ def _main_range(values: list[float]) -> tuple[float, float]:
 
 
 def flatten(image: Image.Image) -> Image.Image:
-    """RGB. What is transparent becomes a shade that the whole drawing shows against."""
+    """Convert to RGB, on the background that leaves most of the drawing visible."""
     if image.mode != "RGBA":
         return image if image.mode == "RGB" else image.convert("RGB")
     alpha = image.getchannel("A")
@@ -129,15 +130,15 @@ def flatten(image: Image.Image) -> Image.Image:
     def lost_on(grey: int) -> float:
         return max(negligible, sum(outline[max(0, grey - _CONTRAST) : grey + _CONTRAST]))
 
-    grey = min(_PAGES, key=lost_on)
-    page = Image.new("RGB", image.size, (grey, grey, grey))
-    page.paste(image, mask=alpha)
-    return page
+    grey = min(_BACKGROUNDS, key=lost_on)
+    flat = Image.new("RGB", image.size, (grey, grey, grey))
+    flat.paste(image, mask=alpha)
+    return flat
 
 
 def _outline(alpha: Image.Image) -> Image.Image:
-    """A mask of the ink that touches the page. Ink inside other ink shows on any page."""
+    """A mask of the ink next to transparency. Ink inside other ink shows on any background."""
     solid = max((level for level, count in enumerate(alpha.histogram()) if count), default=0)
     ink = alpha.point(lambda level: 255 * (level > solid / 4))
-    page = alpha.point(lambda level: 255 * (level < 192))
-    return ImageChops.darker(ink, page.filter(ImageFilter.BoxBlur(1)))
+    transparent = alpha.point(lambda level: 255 * (level < 192))
+    return ImageChops.darker(ink, transparent.filter(ImageFilter.BoxBlur(1)))

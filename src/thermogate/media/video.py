@@ -1,7 +1,7 @@
 """The frames of a video at regular times, decoded only as far as each needs.
 
-Packets are cheap to read, and frames costly to decode. So the packets alone say which frame is on
-screen at each time, and those before its keyframe are never decoded.
+Packets are cheap to read, and frames are costly to decode. So the packets' timestamps decide which
+frame is on screen at each time, and the packets before its keyframe are never decoded.
 """
 
 import math
@@ -19,11 +19,11 @@ from thermogate.task import Limits
 # With keyframes further apart than this, packets are decoded as they come rather than kept.
 _MAX_UNDECODED = 1000
 _MAX_UNDECODED_BYTES = 32 * 2**20
-# A frame that hasn't come out of the decoder by the time that this many later ones have never will.
+# Once the decoder has given this many later frames, the wanted one counts as lost.
 _MAX_REORDERING = 4
 # Some packets hold no frame of their own, such as the second field of an interlaced one.
 _NEAR_ENOUGH_MS = 100
-_MAX_STRETCH = 4
+_MAX_ASPECT_RATIO = 4
 # By the signs of the display matrix's a, b, c and d.
 _TRANSPOSES = {
     (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
@@ -54,13 +54,13 @@ class Video:
         self._max_edge = math.inf if keep_size else limits.max_edge
         self.last_read: Packet | None = None
         self.end_ms = 0.0
-        """Of all that has been read."""
+        """The end of the last frame that has been read."""
         self._has_ended = False
         self._failure: InvalidInputError | None = None
         self._undecoded: deque[Packet] = deque()
         self._undecoded_bytes = 0
         self._upcoming_ms: list[int] = []
-        """When each frame is shown that has been read, and comes after the current one."""
+        """The display times of the frames that have been read, and follow the current one."""
         self._current_ms = -1
         self._decoded: dict[int, Any] = {}
         self._is_damaged = False
@@ -74,13 +74,14 @@ class Video:
         """
         step = 0
         while True:
-            time_ms, previous_ms = round(step * every_ms), self._current_ms
+            time_ms = round(step * every_ms)
+            previous_ms = self._current_ms
             self._advance_to(time_ms)
             if self._has_ended and time_ms >= round(self.end_ms):
                 break
             if self._current_ms != previous_ms:
                 yield time_ms
-            elif self._upcoming_ms and self.last_read:  # Jump over a long still.
+            elif self._upcoming_ms and self.last_read:  # Skip ahead while one frame stays up.
                 next_ms = min(*self._upcoming_ms, self.last_read.settled_ms)
                 step = max(step, math.floor(next_ms / every_ms) - 1)
             elif self._has_ended:
@@ -126,7 +127,7 @@ class Video:
         self._skip_to_keyframe(time_ms)
 
     def _read(self) -> bool:
-        """Take one more packet. False at the end."""
+        """Read one more packet. Returns false at the end."""
         try:
             packet = next(self._packets, None)
         except InvalidInputError as error:
@@ -160,7 +161,7 @@ class Video:
         self._decoded.clear()
 
     def _decode_next(self) -> bool:
-        """Give the decoder one more packet. False if there are none, and it has been drained."""
+        """Decode one more packet. With none left, drain the decoder and return false."""
         data = None
         if self._undecoded or self._read():
             packet = self._undecoded.popleft()
@@ -183,10 +184,13 @@ class Video:
         return data is not None
 
     def _to_image(self, frame: Any) -> Image.Image:
-        stretch = float(self._track.sample_aspect_ratio or self._decoder.sample_aspect_ratio or 1)
-        if not 1 / _MAX_STRETCH <= stretch <= _MAX_STRETCH:
-            stretch = 1
-        width, height = frame.width * max(stretch, 1), frame.height / min(stretch, 1)
+        aspect_ratio = float(
+            self._track.sample_aspect_ratio or self._decoder.sample_aspect_ratio or 1
+        )
+        if not 1 / _MAX_ASPECT_RATIO <= aspect_ratio <= _MAX_ASPECT_RATIO:
+            aspect_ratio = 1
+        width = frame.width * max(aspect_ratio, 1)
+        height = frame.height / min(aspect_ratio, 1)
         scale = min(1, self._max_edge / max(width, height))
         size = max(1, round(width * scale)), max(1, round(height * scale))
         plane = frame.reformat(*size, "rgb24", interpolation="BICUBIC").planes[0]

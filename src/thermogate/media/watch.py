@@ -1,8 +1,8 @@
 """A folder as a source of inputs.
 
-The system's events make it quick, and scans make it sure. No event tells of a renamed parent, a
-mount, a linked subfolder, another machine's write, or a subfolder for which no watch was left. So
-this is the one part that looks at intervals while idle.
+File system events find new files quickly, and scans find those that events miss. There is no event
+for a renamed parent, a mount, a linked subfolder, another machine's write, or a subfolder beyond
+the system's limit on watches. So this is the only part of thermogate that polls while idle.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ _EVENTS = [
 
 
 class FolderWatch(events.FileSystemEventHandler):
-    """Puts each file that is finished under a path, from now on, into `backlog`."""
+    """Puts each new file under a folder into `backlog`, once it has been written."""
 
     def __init__(self, folder: str, max_file_bytes: int, ignore: Iterable[str] = ()) -> None:
         self.backlog = Backlog()
@@ -99,23 +99,27 @@ class FolderWatch(events.FileSystemEventHandler):
     def _run(self) -> None:
         try:
             with self._observing:
-                heard: list[events.FileSystemEvent | None] = []
+                received: list[events.FileSystemEvent | None] = []
                 while not self._stopped:
                     with self._lock:
-                        wake_at = self._update(filter(None, heard))
-                    heard = []
+                        wake_at = self._update(filter(None, received))
+                    received = []
                     with contextlib.suppress(queue.Empty):
-                        heard.append(self._events.get(timeout=max(wake_at - time.monotonic(), 0)))
-                    heard += [self._events.get() for _ in range(self._events.qsize())]
-        except Exception as error:  # Whatever it is, the watch must not go on deaf.
+                        received.append(
+                            self._events.get(timeout=max(wake_at - time.monotonic(), 0))
+                        )
+                    received += [self._events.get() for _ in range(self._events.qsize())]
+        except Exception as error:  # End the watch, rather than miss files in silence.
             self.failure = error
         finally:
             self.backlog.close()
 
-    def _update(self, heard: Iterable[events.FileSystemEvent]) -> float:
-        """Bring the backlog up to date. Returns when to do so again, if no event comes first."""
-        for event in heard:
-            self._arrivals.hear(event, self._name(event.src_path), self._name(event.dest_path))
+    def _update(self, received: Iterable[events.FileSystemEvent]) -> float:
+        """Bring the backlog up to date. Returns the time of the next update, if no event comes."""
+        for event in received:
+            self._arrivals.handle_event(
+                event, self._name(event.src_path), self._name(event.dest_path)
+            )
             self._needs_scan |= event.is_directory
             if isinstance(event, events.DirDeletedEvent) and event.src_path == self._real_folder:
                 self._identity = None  # One made in its place may get the same inode.
@@ -135,7 +139,7 @@ class FolderWatch(events.FileSystemEventHandler):
         return self._scanned_at + max(self._scan_cost_s / _IDLE_SHARE, _CHECK_EVERY_S)
 
     def _attach(self) -> bool:
-        """Listen to whichever folder the path leads to now. False while there is none."""
+        """Watch the folder that the path leads to now. Returns false if there is none."""
         identity = _identify(self._folder)
         if identity is None:
             self._identity = None

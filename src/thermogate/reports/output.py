@@ -89,7 +89,7 @@ class OutputFile:
                 os.fsync(descriptor)
         except OSError as error:
             raise ThermogateError(
-                f"--output can't be written: {error.strerror}. The results so far are kept; mend "
+                f"--output can't be written: {error.strerror}. The results so far are kept; fix "
                 f"that, then add --resume ({self._path})"
             ) from None
 

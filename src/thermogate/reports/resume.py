@@ -1,4 +1,4 @@
-"""What the rows that a results file already has mean for the batch that resumes it."""
+"""Comparing a results file's rows with the batch that resumes it."""
 
 import functools
 import os
@@ -21,7 +21,7 @@ class EarlierResults:
     """
 
     def __init__(self, path: Path, stamps: Mapping[str, str], questions: Sequence[str]) -> None:
-        """`stamps` is by input. `questions` are the digests that stand for this batch's."""
+        """`stamps` has each input's stamp. `questions` has the digests of this batch's question."""
         self._path = path
         self._stamps = stamps
         self._questions = questions
@@ -36,21 +36,21 @@ class EarlierResults:
         self._screeners: set[str] = set()
 
     def add(self, row: Row) -> None:
-        made = row.provenance
-        if made is None:
+        origin = row.provenance
+        if origin is None:
             self._kept.append(row.raw)
             return
-        name = self._find_input(made)
-        is_released = made.reason == GateReason.READY
+        name = self._find_input(origin)
+        is_released = origin.reason == GateReason.READY
         if is_released:
-            self._check_question(made)
-            self._note_models(made)
-        if name is None or (is_released and not self._was_edited(made, name)):
+            self._check_question(origin)
+            self._note_models(origin)
+        if name is None or (is_released and not self._was_edited(origin, name)):
             self._kept.append(row.raw)
         if is_released and name:
             self._answered.add(name)
-        if is_released and name and self._is_same_content(made, name):
-            self._done[name].add((made.page, made.time_ms))
+        if is_released and name and self._is_same_content(origin, name):
+            self._done[name].add((origin.page, origin.time_ms))
 
     def done(self, name: str) -> set[Place]:
         """The parts of an input that have a released result."""
@@ -105,37 +105,37 @@ class EarlierResults:
     def _inputs_by_path(self) -> dict[str, str]:
         return {location(name, self._resolve): name for name in self._stamps}
 
-    def _find_input(self, made: Provenance) -> str | None:
+    def _find_input(self, origin: Provenance) -> str | None:
         """The input that a row is about, if it is in this batch."""
         # A folder may have moved since, and left a link in its place.
-        path = location(made.path, self._resolve)
+        path = location(origin.path, self._resolve)
         if name := self._inputs_by_path.get(path):
             return name
-        has_moved = made.input in self._stamps and not os.path.exists(path)
-        return made.input if has_moved and self._is_same_content(made, made.input) else None
+        has_moved = origin.input in self._stamps and not os.path.exists(path)
+        return origin.input if has_moved and self._is_same_content(origin, origin.input) else None
 
-    def _was_edited(self, made: Provenance, name: str) -> bool:
-        if self._is_same_content(made, name) or not made.file_id:
+    def _was_edited(self, origin: Provenance, name: str) -> bool:
+        if self._is_same_content(origin, name) or not origin.file_id:
             return False
-        return made.file_id == file_id(name)
+        return origin.file_id == file_id(name)
 
-    def _is_same_content(self, made: Provenance, name: str) -> bool:
-        if made.stamp != self._stamps[name]:
+    def _is_same_content(self, origin: Provenance, name: str) -> bool:
+        if origin.stamp != self._stamps[name]:
             return False
-        return not made.head_digest or made.head_digest == self._head_digest(name)
+        return not origin.head_digest or origin.head_digest == self._head_digest(name)
 
-    def _check_question(self, made: Provenance) -> None:
-        if made.prompt_digest not in self._questions:
+    def _check_question(self, origin: Provenance) -> None:
+        if origin.prompt_digest not in self._questions:
             raise ConfigurationError(
                 "the results so far answer another prompt or other fields, or differ in their "
                 "options, caps or screening; resume with the same ones, or choose another file "
                 f"({self._path})"
             )
 
-    def _note_models(self, made: Provenance) -> None:
-        if not made.ladder:
-            self._unpinned_modes.add(str(made.mode))
-        elif made.ladder not in self._ladders:
-            self._ladders.append(made.ladder)
-        if made.screener:
-            self._screeners.add(made.screener)
+    def _note_models(self, origin: Provenance) -> None:
+        if not origin.ladder:
+            self._unpinned_modes.add(str(origin.mode))
+        elif origin.ladder not in self._ladders:
+            self._ladders.append(origin.ladder)
+        if origin.screener:
+            self._screeners.add(origin.screener)

@@ -63,7 +63,7 @@ class JsonLines:
                 return  # A power cut tore the last line. Its input runs again.
             raise ConfigurationError(
                 f"line {number} is not a result that thermogate wrote, so this file can't be "
-                f"resumed; mend that line or choose another file ({path})"
+                f"resumed; fix that line or choose another file ({path})"
             )
 
     def header(self) -> bytes:
