@@ -18,8 +18,8 @@ from thermogate_onnx.smolvlm.tiles import Tiling
 # ONNX Runtime reports to its maker unless this is set before it loads. Its API call is too late.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-_WEIGHTS = ("vision.data", "decoder.data")
-_MODEL = (*_WEIGHTS, "vision.onnx", "decoder.onnx", "embeddings.data")
+_WEIGHTS = ("encoder-*.data", "decoder.data")
+_MODEL = (*_WEIGHTS, "encoder-*.onnx", "decoder.onnx", "embeddings.data")
 _PREPROCESSING = ("shape.json", "tokenizer.json")
 _RANK_ADVANTAGE = 2
 
@@ -75,10 +75,11 @@ class OnnxOffer(ConvertedOffer):
 
     def metadata(self) -> tg.LocalProviderMetadata:
         preprocessing = tg.digest_of(self.source.digest(_PREPROCESSING), self.split)
-        return tg.LocalProviderMetadata("onnx", self.source.digest(_MODEL), preprocessing)
+        model = self.source.digest(file.name for file in self._files(_MODEL))
+        return tg.LocalProviderMetadata("onnx", model, preprocessing)
 
     def weight_bytes(self) -> int:
-        return sum((self.source.folder / name).stat().st_size for name in _WEIGHTS)
+        return sum(file.stat().st_size for file in self._files(_WEIGHTS))
 
     def load(self) -> tg.Provider:
         # Read as the libraries load, so they must be set before the import.
@@ -89,6 +90,9 @@ class OnnxOffer(ConvertedOffer):
         metadata = self.metadata()  # First, as it checks the files.
         threads = self._settings.thread_count
         return OnnxProvider(self.source.folder, self._shape, metadata, self.tiling(), threads)
+
+    def _files(self, patterns: tuple[str, ...]) -> list[Path]:
+        return sorted(file for pattern in patterns for file in self.source.folder.glob(pattern))
 
     @cached_property
     def _shape(self) -> SmolVLMShape:

@@ -1,4 +1,4 @@
-"""SmolVLM as two ONNX graphs, written from its weights alone. It needs no torch to trace with."""
+"""SmolVLM as ONNX graphs, written from its weights alone. It needs no torch to trace with."""
 
 import shutil
 from pathlib import Path
@@ -17,7 +17,7 @@ def convert(
     checkpoint: Checkpoint, shape: SmolVLMShape, folder: Path, *, quantized: bool, scales: Scales
 ) -> None:
     weights = Weights(checkpoint)
-    write_encoder(Graph(folder / "vision.onnx", quantized=quantized), weights, shape)
+    write_encoder(folder, weights, shape, quantized=quantized)
     write_decoder(Graph(folder / "decoder.onnx", quantized=quantized), weights, shape, scales)
     weights[EMBEDDINGS].astype("<f2").tofile(folder / "embeddings.data")
     shutil.copyfile(checkpoint.folder / "tokenizer.json", folder / "tokenizer.json")

@@ -25,8 +25,6 @@ _INLINE_BYTES = 256
 _PAGE_BYTES = 4096
 # Short of 127, where the multiply-add of x86 processors without VNNI starts to overflow.
 LARGEST_WEIGHT = 100
-_IN_INT8 = 4
-_BLOCK = 64
 
 
 class Graph:
@@ -38,7 +36,6 @@ class Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
-        self._rotation = self.constant(hadamard(_BLOCK)) if quantized else ""
 
     def input(self, name: str, dtype: type, *shape: int | str) -> str:
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -71,41 +68,10 @@ class Graph:
     def reshape(self, values: str, *shape: int) -> str:
         return self.node("Reshape", values, np.array(shape))
 
-    def linear(
-        self, rows: str, weight: Array, bias: Array | None = None, *, uneven: bool = False
-    ) -> str:
-        """The fastest product of many rows, with one scale for all of them unless `uneven`."""
-        if not self.quantized:
-            return self._add(self.node("MatMul", rows, weight.T), bias)
-        rows, weight = self._rotate(rows, weight)
-        rounded, scale = quantize(weight, LARGEST_WEIGHT)
-        factors = rounded.astype(np.int8).T, scale
-        if not uneven:
-            added = () if bias is None else ("", bias)
-            return self.node("DynamicQuantizeMatMul", rows, *factors, *added)
-        size = self.node("ReduceMax", rows, np.array([-1]))
-        product = self.node("DynamicQuantizeMatMul", self.node("Div", rows, size), *factors)
-        return self._add(self.node("Mul", product, size), bias)
-
-    def fine_linear(self, rows: str, weight: Array) -> str:
-        """With a scale for each block of both factors. As fast for one row, and far closer."""
-        if not self.quantized:
-            return self.linear(rows, weight)
-        rows, weight = self._rotate(rows, weight)
-        rounded, scale = quantize(weight.reshape(len(weight), -1, _BLOCK), 127)
-        return self.node(
-            "MatMulNBits",
-            *(rows, (rounded + 128).astype(np.uint8), scale),
-            N=len(weight),
-            K=weight.shape[1],
-            bits=8,
-            block_size=_BLOCK,
-            accuracy_level=_IN_INT8,
-        )
-
     def save(self, outputs: Mapping[str, str]) -> None:
         """`outputs` gives each output's name, by the value that it is."""
         for node in self._nodes:
+            node.input[:] = [outputs.get(name, name) for name in node.input]
             node.output[:] = [outputs.get(name, name) for name in node.output]
         described = [
             helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in outputs.values()
@@ -116,19 +82,6 @@ class Graph:
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
         self._file.write_bytes(model.SerializeToString())
-
-    def _add(self, rows: str, bias: Array | None) -> str:
-        return rows if bias is None else self.node("Add", rows, bias)
-
-    def _rotate(self, rows: str, weight: Array) -> tuple[str, Array]:
-        """A few features are huge, and a scale that holds them would round the others away.
-
-        Turning both factors by one rotation spreads those out, and leaves the product as it was.
-        """
-        width = weight.shape[1]
-        turned = self.node("MatMul", self.reshape(rows, -1, _BLOCK), self._rotation)
-        weight = weight.reshape(-1, _BLOCK) @ hadamard(_BLOCK)
-        return self.reshape(turned, 1, -1, width), weight.reshape(-1, width)
 
 
 def quantize(values: Array, largest: int) -> tuple[Array, Array]:
