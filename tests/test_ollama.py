@@ -93,6 +93,26 @@ def test_a_name_that_is_moved_to_a_cloud_gets_no_more_content(bench, ollama):
     assert set(ollama.paths) == {"/api/tags"}
 
 
+RENEWING = """
+import time
+import thermogate as tg
+from thermogate.builtin.ollama import provider, thermogate_providers
+
+provider._RENEW_EVERY_S = 0.01
+[offer] = thermogate_providers("large", tg.Options())
+offer.load().warm_up()
+time.sleep(60)
+"""
+
+
+def test_an_idle_worker_keeps_the_model_loaded_and_exits_if_it_has_gone(ollama):
+    with subprocess.Popen([sys.executable, "-c", RENEWING]) as worker:
+        wait_until(lambda: "/api/generate" in ollama.paths)
+        assert worker.poll() is None
+        wait_until(lambda: ollama.loaded.clear() or worker.poll())
+    assert worker.returncode == 1
+
+
 def test_a_cloud_model_is_refused(bench, ollama):
     assert "to a cloud" in refusal_of(bench, model("gpt-oss:120b-cloud"))
     assert ollama.paths == []

@@ -1,4 +1,4 @@
-"""What the two lanes share: a world, a task, and the judging of each result."""
+"""What all lanes share: a world, a task, and the judging of each result."""
 
 import contextlib
 import os
@@ -25,7 +25,9 @@ IN_A_CALL = [fault for fault in Fault if fault <= Fault.full_disk]
 
 class Tally:
     def __init__(self):
-        self.outcomes, self.faults, self.violations = Counter(), Counter(), Counter()
+        self.outcomes = Counter()
+        self.faults = Counter()
+        self.violations = Counter()
         self.notes = []
 
     def add(self, other):
@@ -43,9 +45,11 @@ class Lane:
         self.folder = folder / type(self).__name__.lower()
         self.reports = self.folder / "reports"
         self.reports.mkdir(parents=True)
-        self.home, self.evidence = folder / "home", self.reports / "evidence.jsonl"
+        self.home = folder / "home"
+        self.evidence = self.reports / "evidence.jsonl"
         self.output = self.folder / "results.jsonl"
-        self.random, self.tally = generator, Tally()
+        self.random = generator
+        self.tally = Tally()
         self.kinds = [kind for kind in self.kinds if kind in only or not only]
         self.world = World.open(self.folder / "world")
         info = {"METADATA": "Name: campaign\nVersion: 1\n", "entry_points.txt": ENTRY_POINTS}
@@ -77,7 +81,7 @@ class Lane:
         return {"provider": "campaign", "model": name}
 
     def draw_faults(self, operations, faults):
-        """By input. Every kind comes once before any comes twice."""
+        """The fault for each input that has one. Every kind comes once before any comes twice."""
         kinds = []
         while len(kinds) < faults:
             kinds += self.random.sample(self.kinds, len(self.kinds))

@@ -35,7 +35,8 @@ class Marathon(Lane):
 
     def run(self, operations, faults):
         planned = self.draw_faults(operations, faults)
-        self.sent, footprints = [], []
+        self.sent = []
+        footprints = []
         self.main_client = threading.current_thread()
         with Server(self.task, "--evidence", self.evidence, **self.environment) as self.server:
             self.world.server = self.server.process.pid
@@ -111,12 +112,15 @@ class Marathon(Lane):
         self.tally.faults[fault.name] += 1
 
     def ask_until_run(self, number, speech, fault=None):
-        """As a client and an operator would: wait where that helps, and else requalify."""
+        """Retry as a client and an operator would: wait if that helps, or else requalify."""
         for _ in range(1000):
             reason, waiting_helps = self.ask(number, speech, fault)
             if not self.world.plan[number] and (fault or reason == "ready"):
                 return
-            time.sleep(0.05) if waiting_helps else self.requalify()
+            if waiting_helps:
+                time.sleep(0.05)
+            else:
+                self.requalify()
         self.require(False, f"the server never came back ({reason})")
 
     def ask(self, number, speech, fault=None):
@@ -127,13 +131,12 @@ class Marathon(Lane):
         answer = json.load(response)
         self.sent.append(None)
         if "error" in answer:
-            reason, text = answer["error"]["code"], None
+            reason = answer["error"]["code"]
+            text = None
             self.require(MARKER not in str(answer), "content leaked into an error")
         else:
-            reason, text = (
-                "ready",
-                answer["text"] if speech else answer["choices"][0]["message"]["content"],
-            )
+            reason = "ready"
+            text = answer["text"] if speech else answer["choices"][0]["message"]["content"]
         self.judge(number, reason, text, None if self.world.plan[number] else fault)
         return reason, "retry-after" in response.headers
 
@@ -176,7 +179,7 @@ class Marathon(Lane):
         return [each for each in children if not is_gone(each)]
 
     def settle(self):
-        """Until all three workers are loaded."""
+        """Send requests until all three workers are loaded."""
         for speech in (True, False):
             self.ask_until_run(SPARE_INPUT, speech)
 

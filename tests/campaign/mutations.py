@@ -78,7 +78,7 @@ GUARDS = {
         "batches",
         "hot",
         "released twice",
-        ("reports/resume.py", "self._done[name].add((made.page, made.time_ms))", "pass"),
+        ("reports/resume.py", "self._done[name].add((origin.page, origin.time_ms))", "pass"),
     ),
     "resuming what was held": (
         *("batches", "hot", "an input was lost"),

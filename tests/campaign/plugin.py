@@ -1,4 +1,7 @@
-"""The synthetic provider and a sensor, both acting out a lane's world. Never in the runner."""
+"""The synthetic provider and a sensor, which act out a lane's world.
+
+Never import this in the test process itself, since it replaces the clock.
+"""
 
 import os
 import signal
@@ -29,10 +32,13 @@ def is_stopped(pid):
 
 
 class Sensor(tg.Sensor):
-    name, synthetic, measures_memory = "campaign", True, True
+    name = "campaign"
+    synthetic = True
+    measures_memory = True
 
     def __init__(self, clock):
-        self.clock, self.stamp = clock, clock()
+        self.clock = clock
+        self.stamp = clock()
 
     def observe(self):
         is_written = output_bytes() != world.output_bytes

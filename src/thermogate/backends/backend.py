@@ -1,4 +1,4 @@
-"""A loaded mode, wherever it lives, and the watch that is kept on it while it works."""
+"""A loaded mode, and the supervision of its work: deadlines, pauses and critical readings."""
 
 import math
 from abc import ABC, abstractmethod
@@ -21,19 +21,19 @@ from thermogate.task import Patience
 
 _FASTEST_POLL_S = 0.005
 _SLOWEST_POLL_S = 0.1
-# Faster than a model can take memory, so that one poll always falls before memory runs out.
+# Faster than a model can allocate, so that there is always a poll before memory runs out.
 _BYTES_PER_SECOND = 8 * 2**30
 # A gap this long between two polls means that the engine itself wasn't running.
 _SUSPEND_S = 1.5
 _LEAST_PAUSE_ALLOWED_S = 15
 ERRAND_S = 10
-"""For sizing a request or dropping a cache, which are too brief to heat anything."""
+"""The timeout for sizing a request or dropping a cache. Both are too brief to need pacing."""
 _UNPACED = Pace(ThermalState.SERIOUS)
 WRONG_ANSWER = "its answer was for another request or model, or broke the request's caps"
 
 
 class BackendEnded(Exception):
-    """The backend is gone, and its memory is back. The message holds no content."""
+    """The backend has been ended, and its memory freed. The message holds no content."""
 
     def __init__(self, reason: GateReason, why: str, code: HoldCode | None = None) -> None:
         super().__init__(why)
@@ -46,14 +46,15 @@ class BackendEnded(Exception):
 
     @property
     def costs_mode(self) -> bool:
+        """Whether the mode itself was at fault, and so must be given up."""
         return self.reason in (GateReason.LATENCY, GateReason.PROVIDER) and self.code is None
 
 
 class Terms(Struct, frozen=True):
-    """What a load or a call is allowed."""
+    """The time limits and the pace of one load or call."""
 
     timeout_s: float
-    """Of work at full speed. Pauses and a lower clock don't count."""
+    """How long it may work at full speed. Time lost to pauses or a lower clock doesn't count."""
     pace: Pace = Pace()
     deadline: float = math.inf
     """When it is too late, on the device's clock, even if pauses are what made it late."""
@@ -61,7 +62,7 @@ class Terms(Struct, frozen=True):
 
 
 class Backend(ABC, Generic[Answer]):
-    """A load or a call that doesn't succeed ends the backend, and raises `BackendEnded`.
+    """One loaded mode. A load or a call that fails ends it, and raises `BackendEnded`.
 
     A subclass only starts work and polls for its reply. It never blocks for longer than it is
     told to, so that this class can pause work for heat, and end it at its deadline or when a
@@ -113,9 +114,9 @@ class Backend(ABC, Generic[Answer]):
         return loaded
 
     def call(self, request: Request, terms: Terms, *, rehearsal: bool = False) -> Reply[Answer]:
-        """A reply that answers the request. A rehearsal doesn't stop early, and is measured.
+        """Run a request. A rehearsal writes up to its cap, and its memory and CPU are measured.
 
-        This and `measure` raise `RequestRefusedError` for a refusal, which ends nothing.
+        This and `measure` raise `RequestRefusedError` for a refusal. The backend then stays.
         """
         self._start_call(request, rehearsal=rehearsal)
         reply = _unless_refused(self._supervise(terms))
@@ -157,11 +158,11 @@ class Backend(ABC, Generic[Answer]):
     def _start_call(self, request: Request, *, rehearsal: bool) -> None: ...
 
     def _start_measure(self, request: Request) -> None:
-        """For a backend whose load says `can_measure`."""
+        """Needed only if the reply to a load sets `can_measure`."""
         raise NotImplementedError
 
     def _start_drop_cache(self) -> None:
-        """For a backend whose load says `keeps_cache`."""
+        """Needed only if the reply to a load sets `keeps_cache`."""
         raise NotImplementedError
 
     @abstractmethod
@@ -184,7 +185,9 @@ class Backend(ABC, Generic[Answer]):
 
     def _wait_for_reply(self, work: Work, terms: Terms) -> Reply[Answer]:
         clock = self._device.clock
-        started_at = now = last_awake = clock()
+        now = clock()
+        started_at = now
+        last_awake = now
         next_check = now + _FASTEST_POLL_S
         left_s = terms.timeout_s
         while True:

@@ -74,7 +74,7 @@ def _serve_next(
 ) -> tuple[Reply[Any], Verb]:
     verb, request, digest = pickle.load(inbox)
     if digest:
-        request.__dict__["digest"] = digest  # Each input is hashed once.
+        request.__dict__["digest"] = digest  # The engine has hashed it already.
     reply: Reply[Any] = Reply()
     network.forget()
     try:
@@ -98,13 +98,17 @@ def _serve_next(
 def _describe_load_error(error: BaseException, network: NetworkGuard) -> str:
     """No input has reached this process yet, so the message can't hold any."""
     why = str(error) if isinstance(error, ThermogateError) else f"{type(error).__name__}: {error}"
-    why = why[:_MAX_MESSAGE_LENGTH]
-    return f"{_TRIED_THE_NETWORK} ({why})" if network.is_cause_of(error) else why
+    return _blame_network(why, error, network)
 
 
 def _describe_call_error(error: BaseException, network: NetworkGuard) -> str:
-    """Any message but a `PluginError`'s may hold content."""
+    """Only a `PluginError`'s message is shown, since any other may hold content."""
     why = str(error) if isinstance(error, PluginError) else f"it raised {type(error).__name__}"
+    return _blame_network(why, error, network)
+
+
+def _blame_network(why: str, error: BaseException, network: NetworkGuard) -> str:
+    """Shorten the message, and say so if the cause was a refused use of the network."""
     why = why[:_MAX_MESSAGE_LENGTH]
     return f"{_TRIED_THE_NETWORK} ({why})" if network.is_cause_of(error) else why
 

@@ -26,9 +26,16 @@ _SENDS = {"socket.connect", "socket.sendmsg", "socket.sendto"}
 _IP = (socket.AF_INET, socket.AF_INET6)
 # By machine: its audit architecture, and its numbers for the system calls socket and seccomp.
 _SYSTEM_CALLS = {"x86_64": (0xC000003E, 41, 317), "aarch64": (0xC00000B7, 198, 277)}
-_LOAD, _SKIP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-_ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EACCES
-_NO_NEW_PRIVILEGES, _SET_FILTER, _KEEP_SPECULATION = 38, 1, 4
+# A filter's instructions and verdicts.
+_LOAD = 0x20
+_SKIP_IF_EQUAL = 0x15
+_RETURN = 0x06
+_ALLOW = 0x7FFF0000
+_DENY = 0x00050000 | errno.EACCES
+# Arguments of prctl and seccomp.
+_NO_NEW_PRIVILEGES = 38
+_SET_FILTER = 1
+_KEEP_SPECULATION = 4
 
 
 class NetworkRefusedError(PermissionError):
@@ -73,7 +80,7 @@ def confine(guard: NetworkGuard) -> str | None:
     warning = None
     try:
         if not guard.allows_loopback:  # A filter can't read the address that a socket is for.
-            _refuse_native_sockets()  # First, as it binds only the threads that start after it.
+            _refuse_native_sockets()  # First, as it covers only threads that start after it.
     except OSError as error:
         warning = (
             f"The worker's seccomp filter can't be installed ({error.strerror}), so only its "
@@ -114,7 +121,7 @@ def _die_with_parent() -> None:
 
 
 def _refuse_native_sockets() -> None:
-    """Runtimes carry telemetry in C++, where no audit hook sees it. A seccomp filter does."""
+    """Install a seccomp filter, since an audit hook can't see what native code does."""
     if sys.platform != "linux":
         return
     if os.uname().machine not in _SYSTEM_CALLS or sys.maxsize < 2**32:
@@ -134,7 +141,8 @@ def _refuse_native_sockets() -> None:
     ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    libc, word = ctypes.CDLL(None, use_errno=True), ctypes.c_ulong
+    libc = ctypes.CDLL(None, use_errno=True)
+    word = ctypes.c_ulong
     _check("prctl", libc.prctl(_NO_NEW_PRIVILEGES, *map(word, (1, 0, 0, 0))))
     arguments = map(word, (seccomp_call, _SET_FILTER, _KEEP_SPECULATION))
     _check("seccomp", libc.syscall(*arguments, program))

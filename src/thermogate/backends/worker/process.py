@@ -90,7 +90,7 @@ class Worker(Backend[Answer]):
         self._unsent = serialize((verb, request, request.digest))
 
     def _start_sampling(self) -> None:
-        """A worker with no keeper measures itself."""
+        """Measure the whole process tree from here. A worker with no keeper measures itself."""
         if self._has_keeper:
             self._usage = TreeUsage(self._child.pids)
 
@@ -112,7 +112,7 @@ class Worker(Backend[Answer]):
         return reply
 
     def _exchange(self, timeout_s: float) -> Reply[Answer] | None:
-        # In whole milliseconds, so that a quick call needn't set it at all.
+        # Rounded, so that quick calls share one timeout and skip the system call that sets it.
         timeout_s = max(round(timeout_s, 3), 1e-4)
         try:
             if timeout_s != self._channel.gettimeout():
@@ -160,6 +160,6 @@ def _end(child: Child, channel: socket.socket) -> None:
 
 
 def _end_and_unload(child: Child, channel: socket.socket, offer: ProviderOffer) -> None:
-    """For a worker that nobody ended. At exit, no thread can be started."""
+    """Clean up a worker that nobody ended. This may run at exit, when no thread can start."""
     _end(child, channel)
     offer.unload()

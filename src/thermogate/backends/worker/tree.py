@@ -9,7 +9,7 @@ _MAX_PASSES = 10
 
 
 class ProcessTree:
-    """Make one first, then start the process at its root, and then set `root`."""
+    """The descendants of `root`. Create this before that process starts any, then set `root`."""
 
     root: int
 
@@ -42,7 +42,7 @@ class ProcessTree:
 if sys.platform == "linux":
 
     class _ParentFinder:
-        """Skips the processes that are older than itself, so a look takes under a millisecond."""
+        """Skips the processes that are older than itself, so a search takes under a millisecond."""
 
         def __init__(self) -> None:
             self._older = _list_processes()

@@ -10,7 +10,7 @@ SAMPLE_EVERY_S = 0.01
 
 
 class TreeUsage:
-    """That of one load or rehearsal. It is sampled, since a process may come and go within it.
+    """The usage during one load or rehearsal. It is sampled, since processes may come and go.
 
     Pages that processes share count once for each of them, which errs on the safe side.
     """

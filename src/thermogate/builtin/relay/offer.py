@@ -18,6 +18,3 @@ class RelayOffer(tg.ProviderOffer, ABC):
     def count_tokens(self, text: str) -> int:
         """An estimate: one for up to five letters of a word, and one for any other byte."""
         return len(_ONE_TOKEN.findall(text.encode()))
-
-    def least_bytes(self) -> int:
-        return 0 if self.on_accelerator else self.weight_bytes()
