@@ -52,3 +52,6 @@ class ConvertedOffer(RuntimeOffer, ABC):
 
     def count_tiles(self, width: int, height: int, detail: str) -> int:
         return self.tiling().grid(width, height, detail).tile_count
+
+    def count_tiles_for_print(self, width: int, height: int, legible_edge: int) -> int:
+        return self.tiling().grid(width, height, "auto", legible_edge).tile_count

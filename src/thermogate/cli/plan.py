@@ -1,7 +1,6 @@
-import functools
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -20,25 +19,24 @@ from thermogate.contracts.sizes import MAX_DEVICE_TIERS, DeviceTier
 from thermogate.device.hardware import read_facts
 from thermogate.device.tiers import Tiers
 from thermogate.engine.result import INVALID_INPUT
-from thermogate.jobs.functions import limits_for_function
 from thermogate.media.folders import find_inputs
-from thermogate.media.images import Footprint, Photo, footprint_of
 from thermogate.modes.plans import (
     DeclaredMode,
     MeasuredMode,
     Origin,
+    PlannedImage,
     Subject,
     exported_modes,
     own_modes,
     read_factors,
 )
 from thermogate.registry.discovery import Registry
-from thermogate.task import Limits, Task, as_task
+from thermogate.task import Task, as_task
 
 _Mode = MeasuredMode | DeclaredMode
 _Line = dict[str, Any]
-_Image = tuple[str, Callable[[Limits], Footprint]]
-"""Its name, and what it costs under given limits."""
+_Image = tuple[str, str | tuple[int, int]]
+"""Its name, and its path or size."""
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -73,10 +71,8 @@ def command(
     has_named_images = bool(sizes or paths)
     if not has_named_images:
         sizes = (f"{task.limits.max_edge}x{task.limits.max_edge}",)
-    images: list[_Image] = [
-        (size, functools.partial(footprint_of, _parse_size(size))) for size in sizes
-    ]
-    images += [(path, functools.partial(_inspect, path)) for path in find_inputs(paths)]
+    images: list[_Image] = [(size, _parse_size(size)) for size in sizes]
+    images += [(path, path) for path in find_inputs(paths)]
     groups = [images] if asking.together else [[image] for image in images]
     if asking.together and len(images) > task.limits.max_images:
         raise ConfigurationError(
@@ -94,7 +90,7 @@ def command(
         if not factors and not records:
             modes += own_modes(task, display, own_tier)
 
-    subject = Subject([], [], request, has_named_images)
+    subject = Subject([], request, has_named_images)
     lines = [_lines(group, subject, task, modes, tiers) for group in groups if group]
     if as_json:
         for line in (line for group in lines for line in group):
@@ -128,10 +124,6 @@ def _parse_size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _inspect(path: str, limits: Limits) -> Footprint:
-    return Photo(path, limits).footprint
-
-
 def _lines(
     images: Sequence[_Image],
     without_images: Subject,
@@ -139,17 +131,14 @@ def _lines(
     modes: list[_Mode],
     tiers: list[DeviceTier],
 ) -> list[_Line]:
-    footprints, function_footprints = [], []
-    for name, footprint_under in images:
+    planned = []
+    for name, source in images:
         try:
-            footprints.append(footprint_under(task.limits))
-            function_footprints.append(footprint_under(limits_for_function(task)))
+            planned.append(PlannedImage(source, task))
         except InvalidInputError as error:
             return [{"input": name, "outcome": INVALID_INPUT, "detail": str(error)}]
     name = ", ".join(name for name, _ in images)
-    subject = msgspec.structs.replace(
-        without_images, footprints=footprints, function_footprints=function_footprints
-    )
+    subject = msgspec.structs.replace(without_images, images=planned)
     return [{"input": name, "mode": mode.name} | _describe(mode, subject, tiers) for mode in modes]
 
 

@@ -172,6 +172,10 @@ class ProviderOffer(Offer, ABC):
         """An image's tiles, for a plan, which loads no model. The default uses `geometry`."""
         return 1 if detail == "low" else self.geometry(width, height).tile_count
 
+    def count_tiles_for_print(self, width: int, height: int, legible_edge: int) -> int:
+        """With `adapts_detail`: an `auto` image's tiles. The default is an upper bound."""
+        return self.count_tiles(width, height, "high" if legible_edge else "low")
+
     def count_tokens(self, text: str) -> int:
         """A text's tokens, for a plan. The default is an upper bound: one for each byte."""
         return len(text.encode())

@@ -24,7 +24,7 @@ from thermogate.modes.mode import Mode
 from thermogate.task import Budget
 
 # Reuse a reading this recent, since taking one costs a sixth of a quick call's time.
-_REUSE_READING_S = 0.001
+_REUSE_READING_S = 0.005
 
 
 class Verdict(Struct, Generic[Answer]):

@@ -179,6 +179,8 @@ def with_legible_edge(image: ChatImage, offer: ProviderOffer) -> ChatImage:
 
 
 def count_tiles(offer: ProviderOffer, image: ChatImage) -> int:
+    if image.detail == "auto" and offer.adapts_detail:
+        return offer.count_tiles_for_print(image.width, image.height, image.legible_edge)
     detail = image.detail if ChatFeature.DETAIL in offer.takes else "auto"
     return offer.count_tiles(image.width, image.height, detail)
 

@@ -1,6 +1,8 @@
 """A mode's plan for one request, from figures measured here, measured elsewhere, or declared."""
 
 import dataclasses
+import functools
+import io
 import math
 from collections.abc import Sequence
 from os import PathLike
@@ -9,7 +11,8 @@ from typing import Annotated, Literal, NoReturn
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
+from PIL import Image
 
 from thermogate.backends.worker.memory import resident_and_peak
 from thermogate.contracts.chat import ChatFeature, ChatImage, ChatRequest, Detail
@@ -21,8 +24,9 @@ from thermogate.contracts.settings import read_settings, read_toml
 from thermogate.contracts.sizes import VLM_TIER_MOBILE_V1, CallSize, DeviceTier, PreprocessingPlan
 from thermogate.jobs import CHAT
 from thermogate.jobs.chat import count_tiles, useful_edge, within_context
-from thermogate.jobs.functions import size_of_call
-from thermogate.media.images import Footprint
+from thermogate.jobs.functions import limits_for_function, size_of_call
+from thermogate.media.images import Footprint, Photo, footprint_of
+from thermogate.media.legibility import legible_edge
 from thermogate.modes.mode import Mode
 from thermogate.modes.records import Record
 from thermogate.modes.selection import Selector
@@ -30,17 +34,40 @@ from thermogate.planning.estimate import estimate_peak, total_tiles
 from thermogate.planning.fit import cover_peaks, with_margin
 from thermogate.planning.plan import VLMExecutionPlan, plan_vlm_execution
 from thermogate.planning.policy import VLMExecutionPolicy
-from thermogate.task import Task
+from thermogate.task import Limits, Task
 
 _TOKENS_AROUND_A_MESSAGE = 8
 
 
-class Subject(Struct, frozen=True):
-    """The request to plan for. Only the headers of its images have been read."""
+class PlannedImage:
+    """A file, or only a size. A file is decoded only if a mode's tiles depend on its print."""
 
-    footprints: Sequence[Footprint]
-    function_footprints: Sequence[Footprint]
-    """The same images as a function gets them, which is at full size by default."""
+    def __init__(self, source: str | tuple[int, int], task: Task) -> None:
+        """Raises `InvalidInputError` if the task wouldn't take it."""
+        self._source = source
+        self._limits = task.limits
+        self.footprint = self._footprint_under(task.limits)
+        self.function_footprint = self._footprint_under(limits_for_function(task))
+        """As a function gets it, which is at full size by default."""
+
+    @functools.cached_property
+    def legible_edge(self) -> int | None:
+        """As in `ChatImage`, or `None` if there is no file to measure."""
+        if not isinstance(self._source, str):
+            return None
+        pixels = Photo(self._source, self._limits).decode()
+        return legible_edge(Image.open(io.BytesIO(pixels.data)))
+
+    def _footprint_under(self, limits: Limits) -> Footprint:
+        if isinstance(self._source, str):
+            return Photo(self._source, limits).footprint
+        return footprint_of(self._source, limits)
+
+
+class Subject(Struct, frozen=True):
+    """The request to plan for."""
+
+    images: Sequence[PlannedImage]
     request: ChatRequest
     has_named_images: bool = True
     """False if the user gave no image. The largest allowed is planned, or none for a text model."""
@@ -99,14 +126,16 @@ class MeasuredMode:
     def plan(self, subject: Subject, tiers: Sequence[DeviceTier]) -> ModePlan:
         """Raises `RequestRefusedError` if the request is beyond the model's context."""
         record = self._record
-        footprints = self._footprints(subject)
-        images = [self._as_sent(footprint, len(footprints)) for footprint in footprints]
+        inputs = self._images_taken(subject)
+        is_function = self._offer.is_function
+        footprints = [each.function_footprint if is_function else each.footprint for each in inputs]
+        images = [self._as_sent(each, len(inputs)) for each in inputs]
         tiles = sum(count_tiles(self._offer, image) for image in images)
         pixel_bytes = sum(3 * image.width * image.height for image in images)
         geometry = self._geometry(images, tiles)
         size = None
         if record.ordinary_size:
-            if self._offer.is_function:
+            if is_function:
                 size = size_of_call(images)
             else:
                 size = self._estimate_size(subject.request, tiles, pixel_bytes)
@@ -141,26 +170,28 @@ class MeasuredMode:
         peak_bytes = cost.planned_bytes(size)
         return GpuPlan(gpu.model, peak_bytes, (gpu.available_bytes or 0) - peak_bytes)
 
-    def _footprints(self, subject: Subject) -> Sequence[Footprint]:
+    def _images_taken(self, subject: Subject) -> Sequence[PlannedImage]:
         if not self._offer.takes_images:
             if subject.has_named_images:
                 raise RequestRefusedError("it is a text model, and takes no image")
             return []
-        if not self._offer.is_function:
-            return subject.footprints
-        if len(subject.footprints) > 1:
+        if self._offer.is_function and len(subject.images) > 1:
             raise RequestRefusedError("it is a function, and takes one image at a time")
-        return subject.function_footprints
+        return subject.images
 
-    def _as_sent(self, footprint: Footprint, count: int) -> ChatImage:
+    def _as_sent(self, image: PlannedImage, count: int) -> ChatImage:
         detail = self._task.detail
         if self._offer.is_function:
-            return ChatImage(None, detail, *footprint.size, "unread")
-        edge = useful_edge(footprint.size, detail, self._offer, count)
-        width, height = (-(-side * edge // max(footprint.size)) for side in footprint.size)
-        if detail == "auto" and self._offer.adapts_detail:  # It may be a document.
-            detail = "high"
-        return ChatImage(None, detail, width, height, "unread")
+            return ChatImage(None, detail, *image.function_footprint.size, "unread")
+        size = image.footprint.size
+        edge = useful_edge(size, detail, self._offer, count)
+        width, height = (-(-side * edge // max(size)) for side in size)
+        sent = ChatImage(None, detail, width, height, "unread")
+        if detail != "auto" or not self._offer.adapts_detail:
+            return sent
+        if image.legible_edge is None:  # It may be a document.
+            return replace(sent, detail="high")
+        return replace(sent, legible_edge=image.legible_edge)
 
     def _geometry(self, images: Sequence[ChatImage], tiles: int) -> PreprocessingPlan:
         if not images:
@@ -273,8 +304,8 @@ class DeclaredMode(Struct, frozen=True, forbid_unknown_fields=True):
 
     def plan(self, subject: Subject, tiers: Sequence[DeviceTier]) -> ModePlan:
         """Several images count as that many frames of the largest."""
-        largest = max((footprint.size for footprint in subject.footprints), key=math.prod)
-        return ModePlan(self._plan(largest, len(subject.footprints), tiers))
+        largest = max((image.footprint.size for image in subject.images), key=math.prod)
+        return ModePlan(self._plan(largest, len(subject.images), tiers))
 
     def _plan(
         self, size: tuple[int, int], count: int, tiers: Sequence[DeviceTier]
