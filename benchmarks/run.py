@@ -13,6 +13,8 @@ NAMES = (
     "startup",
     "serve",
     "vision",
+    "llama_server",
+    "precision",
     "labels",
     "plan",
     "deadline",
