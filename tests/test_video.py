@@ -232,6 +232,7 @@ def test_closing_the_engine_ends_a_stalled_stream(bench):
         pytest.param(lambda video_s: video_s, True, id="a camera"),
         pytest.param(lambda video_s: max(0, video_s - 3), True, id="a camera, after its buffer"),
         pytest.param(lambda video_s: video_s // 2 * 2, True, id="a camera, in segments"),
+        pytest.param(lambda video_s: video_s / 1.018, True, id="a camera, with a fast clock"),
         pytest.param(lambda video_s: video_s / 2, False, id="a file, at double speed"),
         pytest.param(lambda video_s: video_s // 5 * 2, False, id="a file, with stalls"),
     ],

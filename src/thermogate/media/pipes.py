@@ -19,6 +19,7 @@ from thermogate.media.packets import Demuxer, Packet
 _MAX_AHEAD_MS = 30_000
 _MAX_AHEAD_BYTES = 128 * 2**20
 _JITTER_S = 0.25
+_CLOCK_DRIFT = 0.02  # A camera's clock may run this much faster than ours.
 _STEADY_S = 0.5
 # Video with no timestamps is live if it comes more slowly than this.
 _MAX_CAMERA_FPS = 150
@@ -38,7 +39,8 @@ class Pace:
         lead_s = video_s - now
         # The video must move on too, since a file may come in bursts with stalls between them.
         is_steady = now - self._best_at >= _STEADY_S and video_s > self._best_video_s
-        if lead_s > self._best_lead_s + _JITTER_S:
+        tolerance_s = _JITTER_S + _CLOCK_DRIFT * (now - self._best_at)
+        if lead_s > self._best_lead_s + tolerance_s:
             self._best_lead_s = lead_s
             self._best_at = now
             self._best_video_s = video_s

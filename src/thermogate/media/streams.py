@@ -35,11 +35,12 @@ class StreamInput:
         self._head = bytearray()
         while len(self._head) < HEAD_BYTES and self._read_more():
             pass
-        kind = kind_of_head(bytes(self._head[:HEAD_BYTES]))
-        is_multipart = self._head.startswith(b"--")  # As a network camera sends JPEGs.
+        head = bytes(self._head[:HEAD_BYTES])
+        kind = kind_of_head(head)
+        is_multipart = head.startswith(b"--")  # As a network camera sends JPEGs.
         self.is_video = kind is Kind.VIDEO or is_multipart or self._has_second_image()
         self.piped: PipedVideo | None = None
-        if self.is_video and not stream.seekable() and not _has_index_at_end(self._head):
+        if self.is_video and not stream.seekable() and not _has_index_at_end(head):
             from thermogate.media import pipes
 
             self.piped = pipes.PipedVideo(bytes(self._head), self._read_some, live)
@@ -91,7 +92,7 @@ class StreamInput:
         return True
 
 
-def _has_index_at_end(head: bytearray) -> bool:
+def _has_index_at_end(head: bytes) -> bool:
     """Whether an MP4's frames (`mdat`) come before its index (`moov`)."""
     at = 0
     while head[at + 4 : at + 8] in (b"ftyp", b"free", b"wide", b"skip", b"uuid"):
