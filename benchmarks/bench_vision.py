@@ -1,7 +1,7 @@
 """each runtime and each interface, beside the plain transformers script.
 
-All use the 256M model, one tile and the same prompt, and stop at 32 tokens. Warm calls start from the
-file, and take turns in alternating order. `llama_server` times a page of many tiles.
+All use the 256M model, one tile and the same prompt, and stop at 32 tokens. Warm calls start from
+the file, and take turns in alternating order. `llama_server` times a page of many tiles.
 """
 
 import sys

@@ -3,7 +3,7 @@
 import numpy as np
 
 from thermogate_onnx.encoder_products import SMALLEST_SCALE
-from thermogate_onnx.graph import LARGEST_WEIGHT, Graph
+from thermogate_onnx.graph import LARGEST_WEIGHT, Graph, scalar
 
 # Few enough that their scores stay in a core's own cache.
 _QUERIES_AT_ONCE = 128
@@ -33,9 +33,9 @@ def attend(graph: Graph, queries: str, keys: str, values: str, patches: int, wid
         probabilities = graph.node("Softmax", scores)
         # Each query has its own scale, as one may attend to a few patches and another to all.
         highest = graph.node("ReduceMax", probabilities, np.array([-1]), keepdims=0)
-        scales = graph.node("Div", highest, np.float32([255]))
+        scales = graph.node("Div", highest, scalar(255))
         rounded = graph.node("QuantizeLinear", probabilities, scales, axis=0)
-        factors = rounded, values, np.float32([1]), value_scale
+        factors = rounded, values, scalar(1), value_scale
         products.append(graph.node("MatMulIntegerToFloat", *factors))
         query_scales.append(scales)
     scales = graph.reshape(graph.node("Concat", *query_scales, axis=0), patches, 1)
@@ -49,5 +49,5 @@ def _center_and_quantize(graph: Graph, rows: str, count: int, largest: int) -> t
     centered = graph.node("Sub", rows, mean)
     size = graph.node("ReduceMax", graph.node("Abs", centered), keepdims=0)
     size = graph.node("Max", size, SMALLEST_SCALE)
-    scale = graph.node("Div", size, np.float32([largest]))
+    scale = graph.node("Div", size, scalar(largest))
     return graph.node("QuantizeLinear", centered, scale, np.array(0, np.int8)), scale, mean

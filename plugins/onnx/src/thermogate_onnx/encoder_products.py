@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thermogate_onnx.graph import Array, Graph, hadamard
+from thermogate_onnx.graph import Array, Graph, hadamard, scalar
 
 # x86 processors without VNNI add each pair of neighbouring products in 16 bits. With this limit on
 # a pair of weights, that overflows only where both activations are near their largest.
 _LARGEST_PAIR = 160
-SMALLEST_SCALE = np.float32([1e-12])
+SMALLEST_SCALE = scalar(1e-12)
 
 
 class Linear(NamedTuple):
@@ -39,14 +39,14 @@ def multiply_uneven(graph: Graph, rows: str, layer: Linear) -> str:
     highest = graph.node("ReduceMax", rows, last_axis, keepdims=0)
     lowest = graph.node("ReduceMin", rows, last_axis, keepdims=0)
     largest = graph.node("Max", highest, graph.node("Neg", lowest), SMALLEST_SCALE)
-    row_scales = graph.node("Div", largest, np.float32([127]))
+    row_scales = graph.node("Div", largest, scalar(127))
     # Unsigned, around 128: x86 has no fast product of two signed factors.
     zero = np.array(128, np.uint8)
     zeros = graph.node("Expand", zero, graph.node("Shape", row_scales))
     rounded = graph.node("QuantizeLinear", rows, row_scales, zeros, axis=0)
 
     weight, scales = _quantize_weight(layer.weight)
-    product = graph.node("MatMulIntegerToFloat", rounded, weight.T, np.float32([1]), scales, zero)
+    product = graph.node("MatMulIntegerToFloat", rounded, weight.T, scalar(1), scales, zero)
     product = graph.node("Mul", product, graph.reshape(row_scales, -1, 1))
     return graph.node("Add", product, layer.bias)
 
@@ -57,7 +57,7 @@ def rotation(width: int, block: int) -> Array:
     Its signs are random but fixed, or features of one sign would pile up in the first output.
     """
     size = math.gcd(width, block)
-    signs = np.random.RandomState(0).choice(np.float32([-1, 1]), (size, 1))
+    signs = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), (size, 1))
     matrix: Array = hadamard(size) * signs
     return matrix
 

@@ -84,6 +84,11 @@ class Graph:
         self._file.write_bytes(model.SerializeToString())
 
 
+def scalar(value: float) -> Array:
+    """A number as a node's input."""
+    return np.array([value], np.float32)
+
+
 def quantize(values: Array, largest: int) -> tuple[Array, Array]:
     """Whole numbers up to `largest`, and the scale of each run along the last axis."""
     scale = np.maximum(np.abs(values).max(axis=-1) / largest, np.float32(1e-12))
