@@ -4,6 +4,7 @@ import os
 import pickle
 import socket
 import sys
+import time
 from typing import IO, Any
 
 import msgspec
@@ -18,6 +19,8 @@ from thermogate.contracts.runtime import is_local_adapter
 from thermogate.registry.discovery import Registry
 
 _MAX_MESSAGE_LENGTH = 1500
+# A call this quick has freed only a few MiB. Returning them would slow the next call by a tenth.
+_QUICK_CALL_CPU_S = 0.002
 _TRIED_THE_NETWORK = (
     "it tried to use the network, which thermogate refuses to a model; download its files "
     "beforehand, and load them from disk"
@@ -52,10 +55,11 @@ def main(descriptor: int, *, allows_loopback: bool) -> None:
     _measure_memory(provider, loaded)
     _send(channel, loaded)
     while True:
+        cpu_before_s = time.process_time()
         reply, verb = _serve_next(inbox, provider, address.adapter_digest, network)
         if keeps_cache or verb is Verb.REHEARSE:
             _measure_memory(provider, reply)
-        else:
+        elif time.process_time() - cpu_before_s > _QUICK_CALL_CPU_S:
             memory.release_freed_memory()
         _send(channel, reply)
 

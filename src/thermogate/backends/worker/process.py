@@ -26,6 +26,7 @@ from thermogate.device.device import Device
 from thermogate.task import Patience
 
 _SEND_BUFFER_BYTES = 4 * 2**20  # So that a frame goes in one write, where the system allows it.
+_MAX_PARTS_A_WRITE = 64
 _UNLOAD_S = 15
 _UNLOAD_IN_A_CALL_S = 0.1
 
@@ -130,10 +131,14 @@ class Worker(Backend[Answer]):
             raise BackendEnded(GateReason.PROVIDER, self._cause_of_death()) from None
 
     def _send_some(self) -> None:
-        sent = self._channel.send(self._unsent[0])
-        self._unsent[0] = self._unsent[0][sent:]
-        if not self._unsent[0]:
-            del self._unsent[0]
+        if sys.platform == "win32":
+            sent = self._channel.send(self._unsent[0])
+        else:  # All parts in one write, so that the worker wakes once.
+            sent = self._channel.sendmsg(self._unsent[:_MAX_PARTS_A_WRITE])
+        while self._unsent and sent >= len(self._unsent[0]):
+            sent -= len(self._unsent.pop(0))
+        if sent:
+            self._unsent[0] = self._unsent[0][sent:]
 
     def _receive_some(self) -> Reply[Answer] | None:
         chunk = self._channel.recv(2**16)
