@@ -36,6 +36,7 @@ NAMES = (
     "requests",
     "follow_up",
     "schemas",
+    "function",
     "soak",
 )
 
