@@ -99,6 +99,7 @@ def test_auto_detail_follows_the_print_unless_split_is_given(plugin):
         image = tg.ChatImage(None, "auto", 2048, 1024, "digest", legible_edge)
         tiles.append(provider.measure(tg.ChatRequest([tg.Message("user", [image, "Hi"])])).tiles)
     assert tiles == [1, 3]
+    assert offer(plugin).count_tiles_for_print(2048, 1024, 1024) == 3
 
 
 @pytest.mark.parametrize("template", ["standard", "the checkpoint's"])

@@ -11,14 +11,13 @@ import thermogate as tg
 from thermogate.adapters import (
     Checkpoint,
     ModelSource,
-    RuntimeOffer,
     VisionSettings,
     thread_variants,
 )
 from thermogate_llamacpp.files import GgufFiles, model_name, split_names
+from thermogate_llamacpp.smolvlm.any_model import AnyModelOffer
 from thermogate_llamacpp.smolvlm.defaults import REVISIONS
 from thermogate_llamacpp.smolvlm.tiles import Tiling
-from thermogate_llamacpp.smolvlm.untiled import count_nominal_tiles, scaled_size
 
 _PLUGIN = "llamacpp"
 
@@ -32,32 +31,27 @@ class Settings(VisionSettings, frozen=True):
     """A Jinja file, to use in place of the model's own template."""
 
 
-class LlamaOffer(RuntimeOffer):
+class LlamaOffer(AnyModelOffer):
     packages = ("llama-cpp-python", "thermogate-llamacpp")
-    takes = frozenset(tg.ChatFeature)
-    takes_text = True
     overhead_bytes = 50 * 2**20
 
     def __init__(self, model: str, rank: int, options: tg.Options) -> None:
         self._options = options
         self._settings = options.read(Settings)
+        self.split = self._settings.split
         self._file = self._settings.file
         if self._file is None and _names_a_file(model, options):
             self._file = options.path(model).name
             model = str(options.path(model).parent)
         self.source = self._make_source(model)
         name = model_name(Path(self._file)) if self._file else self.source.name
-        self.family = name + ("+split" if self._settings.split else "")
+        self.family = name + ("+split" if self.split else "")
         self.name = f"{self.family}+{_PLUGIN}"
         self.rank = rank
 
     @cached_property
     def takes_images(self) -> bool:  # type: ignore[override]
         return not self.is_fetched() or self._files.projector is not None
-
-    @cached_property
-    def adapts_detail(self) -> bool:  # type: ignore[override]
-        return self._settings.split is None and self.is_fetched() and self._tiling is not None
 
     def is_fetched(self) -> bool:
         if self._file is None:
@@ -79,21 +73,14 @@ class LlamaOffer(RuntimeOffer):
         self.source.verify()
         weights = tg.digest_of(*map(tg.digest_file, self._files.all))
         return tg.LocalProviderMetadata(
-            _PLUGIN, weights, tg.digest_of(self._tiling, self._settings.split, self._template)
+            _PLUGIN, weights, tg.digest_of(self.tiling, self.split, self._template)
         )
 
     def variants(self) -> Sequence[Mapping[str, Any]]:
         return thread_variants()
 
-    def geometry(self, width: int, height: int) -> tg.PreprocessingPlan:
-        if self._tiling:
-            return self._tiling.geometry(width, height)
-        return super().geometry(*scaled_size(width, height, "auto", self._settings.split))
-
-    def count_tiles(self, width: int, height: int, detail: tg.Detail) -> int:
-        if self._tiling:
-            return self._tiling.grid(width, height, detail).tile_count
-        return count_nominal_tiles(scaled_size(width, height, detail, self._settings.split))
+    def read_tiling(self) -> Tiling | None:
+        return self._files.tiling(self.split)
 
     def weight_bytes(self) -> int:
         return sum(file.stat().st_size for file in self._files.all)
@@ -108,7 +95,7 @@ class LlamaOffer(RuntimeOffer):
             self.metadata(),  # First, as it checks the files.
             self._files,
             template=self._template,
-            split=self._settings.split,
+            split=self.split,
             threads=self._settings.thread_count,
         )
 
@@ -144,10 +131,6 @@ class LlamaOffer(RuntimeOffer):
         if typed and not self.source.local:
             projector = folder / typed
         return GgufFiles(folder / self._file, projector, self._options)
-
-    @cached_property
-    def _tiling(self) -> Tiling | None:
-        return self._files.tiling(self._settings.split)
 
     @cached_property
     def _template(self) -> str | None:

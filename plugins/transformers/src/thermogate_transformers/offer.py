@@ -8,27 +8,24 @@ from pathlib import Path
 from typing import Any, Literal
 
 from thermogate import (
-    ChatFeature,
     ConfigurationError,
     LocalProviderMetadata,
     Options,
     PluginError,
-    PreprocessingPlan,
     Provider,
     RuntimeBackend,
 )
 from thermogate.adapters import (
     Checkpoint,
     ModelSource,
-    RuntimeOffer,
     VisionSettings,
     Weights,
     thread_variants,
 )
 from thermogate_transformers.kinds import why_not_a_chat_model
+from thermogate_transformers.smolvlm.any_model import AnyModelOffer
 from thermogate_transformers.smolvlm.defaults import REVISIONS
 from thermogate_transformers.smolvlm.tiles import Tiling
-from thermogate_transformers.smolvlm.untiled import count_nominal_tiles, scaled_size
 
 CPUINFO = Path("/proc/cpuinfo")
 _FOR_A_GGUF = 'For a GGUF, use provider = "llamacpp"'
@@ -38,13 +35,11 @@ class Settings(VisionSettings, frozen=True):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
 
 
-class TransformersOffer(RuntimeOffer):
+class TransformersOffer(AnyModelOffer):
     """A checkpoint, used in place with no conversion."""
 
     packages = ("torch", "transformers", "thermogate-transformers")
     overhead_bytes = 400 * 2**20
-    takes = frozenset(ChatFeature)
-    takes_text = True
 
     def __init__(self, model: str, rank: int, settings: Settings, options: Options) -> None:
         self._options = options
@@ -54,6 +49,7 @@ class TransformersOffer(RuntimeOffer):
         if self._source.local and not self.is_fetched():
             raise self._incomplete(self._source.local)
         self._settings = settings
+        self.split = settings.split
         self._dtype = fastest_dtype() if settings.dtype == "auto" else settings.dtype
         self.name = self._source.name + ("+split" if settings.split else "")
         self.family = self.name
@@ -62,12 +58,6 @@ class TransformersOffer(RuntimeOffer):
     @cached_property
     def takes_images(self) -> bool:  # type: ignore[override]
         return self._source.find() is None or bool(self._checkpoint.image_settings)
-
-    @cached_property
-    def adapts_detail(self) -> bool:  # type: ignore[override]
-        return (
-            self._settings.split is None and self._source.find() is not None and bool(self._tiling)
-        )
 
     def is_fetched(self) -> bool:
         """Damaged files count as here, so that the user is told of the damage."""
@@ -96,18 +86,8 @@ class TransformersOffer(RuntimeOffer):
         return LocalProviderMetadata(
             RuntimeBackend.TORCH,
             self._checkpoint.model_digest(self._dtype),
-            self._checkpoint.preprocessing_digest(self._settings.split),
+            self._checkpoint.preprocessing_digest(self.split),
         )
-
-    def geometry(self, width: int, height: int) -> PreprocessingPlan:
-        if self._tiling:
-            return self._tiling.geometry(width, height)
-        return super().geometry(*scaled_size(width, height, "auto", self._settings.split))
-
-    def count_tiles(self, width: int, height: int, detail: str) -> int:
-        if self._tiling:
-            return self._tiling.grid(width, height, detail).tile_count
-        return count_nominal_tiles(scaled_size(width, height, detail, self._settings.split))
 
     def count_tokens(self, text: str) -> int:
         from tokenizers import Tokenizer
@@ -116,6 +96,9 @@ class TransformersOffer(RuntimeOffer):
         if not file.is_file():
             return len(text.encode())
         return len(Tokenizer.from_file(str(file)).encode(text, add_special_tokens=False))
+
+    def read_tiling(self) -> Tiling | None:
+        return Tiling.of(self._checkpoint.image_settings, self.split)
 
     def weight_bytes(self) -> int:
         return Weights(self._checkpoint).parameter_count * (4 if self._dtype == "float32" else 2)
@@ -131,8 +114,8 @@ class TransformersOffer(RuntimeOffer):
             self.metadata(),
             dtype=self._dtype,
             threads=self._settings.thread_count,
-            split=self._settings.split,
-            tiling=self._tiling,
+            split=self.split,
+            tiling=self.tiling,
         )
 
     def _incomplete(self, folder: Path) -> ConfigurationError:
@@ -153,10 +136,6 @@ class TransformersOffer(RuntimeOffer):
         if folder := self._source.find():
             return Checkpoint(folder)
         raise FileNotFoundError(f"the files of {self.name} are not on this host")
-
-    @cached_property
-    def _tiling(self) -> Tiling | None:
-        return Tiling.of(self._checkpoint.image_settings, self._settings.split)
 
 
 def fastest_dtype() -> str:
