@@ -57,7 +57,9 @@ class OnnxProvider(SmolVLMProvider):
         self._decoder.rewind(length)
 
     def reserve(self, capacity: int) -> None:
-        release_freed_memory()  # What the images left behind would count on top of the cache.
+        # What the images left behind would count on top of the cache.
+        self._encoder.free_buffers()
+        release_freed_memory()
 
     def read(self, tokens: Sequence[int], embeddings: Any = None) -> Scores:
         return self._decoder.read(tokens, embeddings)
