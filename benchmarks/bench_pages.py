@@ -150,8 +150,8 @@ def print_memory(folder: Path, task: Path) -> None:
 
 def print_times(folder: Path, task: Path) -> None:
     row("Input", "Rows", "Bare pypdfium2 or PyAV", "thermogate, decoding", "thermogate, a row")
-    text = write_text_pdf(folder / "text.pdf", 20)
-    scans = write_scans(folder / "scans.pdf", 20)
+    text = write_text_pdf(folder / "text.pdf", 10)
+    scans = write_scans(folder / "scans.pdf", 10)
     video = repeat_clip(encode_clip((1280, 720), seconds=4), 5, folder / "video.mp4")
     with thermogate.Engine(task) as engine:
         compare_times(engine, "Text PDF, a page", text, render_with_pdfium)
