@@ -2,6 +2,7 @@
 
 The last two use the example's timm classifiers. A peak is that of thermogate's whole process tree,
 sampled every 5 ms. The limit is a cgroup halfway between the two models' planned peaks.
+Libraries and weights already in the page cache are not charged to it.
 """
 
 import json
@@ -89,7 +90,7 @@ def show_plans(task: Path, images: list[Path]) -> list[int]:
     for plan in plans:
         [entry] = [each for each in entries if f'name = "{plan["mode"]}"' in each]
         alone = task.with_name("alone.toml")
-        alone.write_text(f"[[modes]]{entry}")
+        alone.write_text(f"{entries[0]}[[modes]]{entry}")
         planned = plan["estimate"]["total_bytes"]
         measured = measure_tree_peak(command("run", plan["input"], "--task", alone, UNMONITORED))
         over = f"{planned / measured - 1:+.1%}"
