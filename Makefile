@@ -14,7 +14,7 @@ RECIPES := pyproject.toml $(PLUGINS:%=%/pyproject.toml) constraints.txt
 override IMAGES := $(value IMAGES)
 export IMAGES
 
-.PHONY: run test lint check-install bench campaign mutate
+.PHONY: run test test-arm test-arm-long lint check-install bench campaign mutate
 
 run: .venv/.installed
 	@$(BIN)/thermogate fetch
@@ -23,6 +23,12 @@ run: .venv/.installed
 test: lint
 	$(BIN)/thermogate fetch
 	$(BIN)/pytest
+
+test-arm: .venv/.installed-dev
+	$(BIN)/python scripts/arm_test.py
+
+test-arm-long: .venv/.installed-dev
+	$(BIN)/python scripts/arm_test.py --long
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

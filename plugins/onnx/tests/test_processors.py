@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import platform
 
 import numpy as np
 import pytest
@@ -149,8 +151,10 @@ def test_a_worker_gives_the_answer_of_a_direct_call(tiny, bench):
     converted.fetch()
     request = tg.VLMRequest(tg.read_image(bench.image), tg.Prompt("Hello", 6))
     expected = converted.load().infer(request).text
-    limits = {"max_output_tokens": 6, "max_prompt_bytes": 60}
-    with bench.engine({"provider": "onnx", "model": tiny}, limits=limits) as engine:
+    mode = {"provider": "onnx", "model": tiny}
+    limits = {"max_output_tokens": 6, "max_prompt_bytes": 60, "max_edge": TILE}
+    budget = {"max_latency_ms": 120_000}  # An emulator's timing is too uneven to derive one from.
+    with bench.engine(mode, limits=limits, budget=budget) as engine:
         result = engine.run(bench.image, "Hello")
     assert (result.reason, result.text) == ("ready", expected)
 
@@ -180,6 +184,12 @@ def test_scales_are_those_that_the_processor_has_a_fast_kernel_for(tmp_path, cpu
     if cpuinfo:
         file.write_text(cpuinfo)
     assert fastest_scales(file) == scales
+
+
+@pytest.mark.skipif("EMULATED_CPU" not in os.environ, reason="only `make test-arm` knows the CPU")
+def test_an_emulated_cpu_gets_its_own_scales():
+    expected = {"cortex-a76": "block", "cortex-a72": "row"}[os.environ["EMULATED_CPU"]]
+    assert (platform.machine(), fastest_scales()) == ("aarch64", expected)
 
 
 def test_each_kind_of_scales_is_converted_separately(tiny):
