@@ -20,9 +20,8 @@ def open_session(file: Path, threads: int, *, pooled: bool) -> Any:
     if pooled:
         _register_pool()
         options.add_session_config_entry("session.use_env_allocators", "1")
-    # These keep each buffer until a call ends, in case a later node has use for it.
+    # This would plan one large buffer for a whole call, and keep it until the call ends.
     options.enable_mem_pattern = False
-    options.enable_mem_reuse = not pooled  # Without it, Reshape copies, which slows the decoder.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return ort.InferenceSession(file, options, providers=["CPUExecutionProvider"])
 
