@@ -24,7 +24,7 @@ CPUS = {
     "cortex-a72": ("0xd08", "fp asimd crc32 cpuid"),
 }
 DEBIAN_PACKAGES = ("python3", "libstdc++6")
-TEST_TOOLS = ("hypothesis", "jsonschema", "psutil", "pytest", "pytest-xdist")
+TEST_TOOLS = ("cryptography", "hypothesis", "jsonschema", "psutil", "pytest", "pytest-xdist")
 # Up to Debian 12's glibc.
 PLATFORMS = ("manylinux2014_aarch64", *(f"manylinux_2_{n}_aarch64" for n in range(17, 37)))
 

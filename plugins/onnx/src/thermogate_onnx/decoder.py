@@ -33,6 +33,7 @@ class TextDecoder:
         self._last_position = np.zeros(1, np.int32)
         self._total_tokens = np.zeros((), np.int32)
         self._rotary_tables = _rotary_tables(shape)
+        self._tokens_in_memory = 0
         self.reset()
 
     def read(self, tokens: Sequence[int], embeddings: Array | None) -> Scores:
