@@ -4,6 +4,7 @@ The ladder is SmolVLM-500M's text model and then SmolLM2-135M, from no records. 
 given the first one's command. The weights are dropped from the page cache before each run.
 """
 
+import itertools
 import os
 import re
 import signal
@@ -19,11 +20,12 @@ import thermogate
 from helpers import Bench
 from llama_servers import REAL_SENSORS, asking, bare_server, chat_body, post
 from memory_groups import MemoryGroup
-from support import LARGE, row
+from support import LARGE, MIB, row
 
-# Below the first model's weights, and then enough for those but not for its context.
-LIMITS_MIB = (450, 650)
-QUESTION = "What is the capital of France?"
+# The first model has 417 MiB of weights, and 320 MiB of context.
+LIMITS_MIB = (340, 650)
+AMPLE_MIB = 2048
+QUESTION = "Tell a long story about a lighthouse."
 PATIENCE_S = 20
 
 
@@ -36,7 +38,9 @@ def run_bare(arguments: tuple, group: MemoryGroup) -> str:
             return f"no answer in {PATIENCE_S} s"
         except OSError:
             return f"died ({signal.strsignal(-server.wait(5))})"
-    return f"HTTP {status} after {time.monotonic() - started:.1f} s"
+        seconds = time.monotonic() - started
+        read_mib = server.io_counters().read_bytes // MIB
+    return f"HTTP {status} after {seconds:.1f} s, having read {read_mib:,} MiB from disk"
 
 
 def run_governed(task: Path, group: MemoryGroup) -> str:
@@ -64,14 +68,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         modes = llama_servers.mode("large", *large), llama_servers.mode("small", *small)
         task = Bench(Path(scratch)).task(*modes, limits={"max_output_tokens": 16}, **REAL_SENSORS)
-        sides = {
-            "bare": lambda group: run_bare(large, group),
-            "thermogate": lambda group: run_governed(task, group),
-        }
-        for limit_mib in LIMITS_MIB:
-            for name, run in sides.items():
-                thermogate.forget_cached_pages(large_file)
-                thermogate.forget_cached_pages(small_file)
-                with MemoryGroup(limit_mib) as group:
-                    outcome = run(group)
-                    row(limit_mib, name, outcome, group.count_kills())
+        cases = [(AMPLE_MIB, "bare"), *itertools.product(LIMITS_MIB, ("bare", "thermogate"))]
+        for limit_mib, side in cases:
+            thermogate.forget_cached_pages(large_file)
+            thermogate.forget_cached_pages(small_file)
+            with MemoryGroup(limit_mib) as group:
+                outcome = run_bare(large, group) if side == "bare" else run_governed(task, group)
+                row(limit_mib, side, outcome, group.count_kills())
