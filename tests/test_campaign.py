@@ -17,8 +17,8 @@ def test_nothing_unfit_is_released_lost_or_leaked(tmp_path):
 
 @pytest.mark.parametrize("lane", ["function", "command", "ollama"])
 def test_serve_in_front_of_the_users_own_model(tmp_path, lane):
-    """Only the faults that a kind of model could bear differently. `make campaign` has them all."""
-    faults = (Fault.kill, Fault.hang, Fault.leak, Fault.misanswer, Fault.hot, Fault.idle_kill)
+    """A few of the faults, since each costs a qualification. `make campaign` has them all."""
+    faults = (Fault.kill, Fault.leak, Fault.hot, Fault.idle_kill)
     tally = campaign.run(
         tmp_path, seed=0, operations=100, faults=len(faults), lanes=[lane], only=faults
     )

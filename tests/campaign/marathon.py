@@ -4,6 +4,7 @@ import base64
 import contextlib
 import io
 import json
+import os
 import re
 import resource
 import signal
@@ -184,6 +185,7 @@ class Marathon(Lane):
             self.ask_until_run(SPARE_INPUT, speech)
 
     def footprint(self):
+        """The server's MiB, and its descriptors other than connections, which come and go."""
         self.settle()
         process = self.server.process
         wait_until(lambda: self.server.metric("mode_floor") == 0 or self.requalify())
@@ -191,4 +193,6 @@ class Marathon(Lane):
         statuses = {worker.status() for worker in self.descendants()}
         self.require(psutil.STATUS_STOPPED not in statuses, "a worker was left stopped")
         wait_until(lambda: len(process.net_connections()) <= 3)
-        return process.memory_info().rss / 2**20, process.num_fds()
+        connections = {str(each.fd) for each in process.net_connections()}
+        descriptors = set(os.listdir(f"/proc/{process.pid}/fd")) - connections
+        return process.memory_info().rss / 2**20, len(descriptors)
