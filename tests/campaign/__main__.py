@@ -5,11 +5,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import campaign
+from campaign import runner
 
 # The lanes that run together, with their numbers of operations and of faults.
 ROUNDS = {
-    campaign.USUAL_LANES: (100_000, 1000),
+    runner.USUAL_LANES: (100_000, 1000),
     ("function",): (5000, 100),
     ("command",): (5000, 100),
     ("ollama",): (5000, 100),
@@ -21,7 +21,7 @@ def report(seed, lanes, operations, faults):
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        tally = campaign.run(folder, seed=seed, operations=operations, faults=faults, lanes=lanes)
+        tally = runner.run(folder, seed=seed, operations=operations, faults=faults, lanes=lanes)
     print(f"{' and '.join(lanes)}: seed {seed}, {time.monotonic() - started:.0f} s")
     for name in ("outcomes", "faults", "violations"):
         counts = getattr(tally, name)
@@ -31,6 +31,6 @@ def report(seed, lanes, operations, faults):
 
 
 seed = int(sys.argv[1]) if sys.argv[1:] else 1
-named = set(sys.argv[2:] or campaign.LANES)
+named = set(sys.argv[2:] or runner.LANES)
 violations = [report(seed, lanes, *sizes) for lanes, sizes in ROUNDS.items() if named & set(lanes)]
 sys.exit(any(violations))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-import campaign
 import thermogate
+from campaign import runner
 from campaign.world import Fault
 
 GATE, TIMING, MODES = "admission/gate.py", "admission/timing.py", "contracts/modes.py"
@@ -124,5 +124,5 @@ def test_the_campaign_fails_without_a_guard(tmp_path, guard):
         assert sound in (source / name).read_text()
         (source / name).write_text((source / name).read_text().replace(sound, broken))
     size = {"operations": 150, "faults": 2, "lanes": [lane], "only": [Fault[fault]]}
-    tally = campaign.run(tmp_path, seed=0, source=source.parent, **size)
+    tally = runner.run(tmp_path, seed=0, source=source.parent, **size)
     assert any(violation in each for each in tally.violations), tally.violations
