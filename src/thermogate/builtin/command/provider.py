@@ -12,6 +12,7 @@ from thermogate.builtin.relay.client import StatusError
 from thermogate.builtin.relay.provider import GREETING, IMAGE_GREETING, Completion, RelayProvider
 
 _NO_IMAGES = "image|vision|multimodal|mmproj"
+_LONGEST_TEXT_TO_ESTIMATE = 100  # For so few characters, an exact count is not worth a request.
 
 
 class _Tokens(Struct):
@@ -48,8 +49,11 @@ class CommandProvider(RelayProvider):
         return self._server.post(CHAT, body, Response).as_completion()
 
     def count_tokens(self, text: str) -> int:
-        if not self._has_tokenizer:
-            return super().count_tokens(text)
+        if self._has_tokenizer and len(text) > _LONGEST_TEXT_TO_ESTIMATE:
+            return self._tokenize(text)
+        return super().count_tokens(text)
+
+    def _tokenize(self, text: str) -> int:
         return len(self._server.post("/tokenize", {"content": text}, _Tokens).tokens)
 
     def _wait_until_loaded(self) -> None:
@@ -83,7 +87,7 @@ class CommandProvider(RelayProvider):
     def _try_tokenizer(self) -> bool:
         """`/tokenize` is llama-server's own addition to the API."""
         try:
-            self.count_tokens("Hello.")
+            self._tokenize("Hello.")
         except tg.PluginError:
             return False
         return True
