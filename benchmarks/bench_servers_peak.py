@@ -1,11 +1,13 @@
 """llama-server's planned peak against its measured one, over thermogate and all its processes."""
 
 import json
+import shutil
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
+import gguf
 import psutil
 
 import ggufs
@@ -55,8 +57,17 @@ def text_peaks(bench: Bench) -> None:
         report_peak("SmolLM2-135M", case, planning, asking(task, prompt))
 
 
+def without_tiling(projector: Path, folder: Path) -> Path:
+    """A copy that reads an image at 512 pixels. At 2,048, this benchmark would take minutes."""
+    copy = Path(shutil.copy(projector, folder))
+    field = gguf.GGUFReader(copy, "r+").fields["clip.vision.preproc_image_size"]
+    field.parts[field.data[0]][0] = 512
+    return copy
+
+
 def image_peaks(bench: Bench) -> None:
     model, projector = ggufs.smolvlm_ggufs()
+    projector = without_tiling(projector, bench.folder)
     mode = llama_servers.mode("smolvlm", "-m", model, "--mmproj", projector, "-c", 2048)
     task = bench.task(mode, limits={"max_output_tokens": 16, "max_edge": 512}, **REAL_SENSORS)
     thermogate.Engine(task).close()
