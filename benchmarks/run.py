@@ -15,7 +15,7 @@ NAMES = (
     "vision",
     "llama_server",
     "precision",
-    "labels",
+    "documents",
     "plan",
     "deadline",
     "flat_memory",

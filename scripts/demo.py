@@ -1,4 +1,4 @@
-"""The last step of `make run`: describe a folder of images, or samples that this draws."""
+"""The last step of `make run`: describe a folder of images, or try samples that this draws."""
 
 import os
 import re
@@ -7,9 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from thermogate.media.samples import SAMPLES, draw_sample
+from thermogate.media.samples import SAMPLES, draw_form, draw_sample
 
 _FLAG = "--allow-unmonitored-heat"
+_PICTURES = Path("samples")
+_FORM = Path("forms/invoice.png")
+_FIELDS = ("invoice number", "total", "date of birth")  # The form lacks the last.
 
 
 def why_unmonitored(root: Path = Path("/")) -> str | None:
@@ -33,20 +36,25 @@ def _systemd_sees_a_vm() -> bool:
     return program is not None and subprocess.run([program, "--vm", "--quiet"]).returncode == 0
 
 
-def _draw_samples() -> str:
-    folder = Path("samples")
-    folder.mkdir(exist_ok=True)
+def _draw_samples() -> None:
+    for folder in (_PICTURES, _FORM.parent):
+        folder.mkdir(exist_ok=True)
     for name in SAMPLES:
-        draw_sample(name).save(folder / f"{name}.png")
-    return str(folder)
+        draw_sample(name).save(_PICTURES / f"{name}.png")
+    draw_form().save(_FORM)
 
 
 def main(images: str) -> None:
-    command = [sys.executable, "-m", "thermogate", "run"]
+    run = [sys.executable, "-m", "thermogate", "run"]
     if why := why_unmonitored():
         print(f"{why}, so passing {_FLAG}.", file=sys.stderr, flush=True)
-        command.append(_FLAG)
-    os.execv(sys.executable, [*command, "--", os.path.expanduser(images) or _draw_samples()])
+        run.append(_FLAG)
+    if images:
+        os.execv(sys.executable, [*run, "--", os.path.expanduser(images)])
+    _draw_samples()
+    if status := subprocess.call([*run, _PICTURES]):
+        sys.exit(status)
+    os.execv(sys.executable, [*run, *(f"--field={name}" for name in _FIELDS), _FORM])
 
 
 if __name__ == "__main__":

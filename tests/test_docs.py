@@ -21,7 +21,7 @@ from documents import make_pdf, make_video
 from helpers import Sandbox, cli, write_tree
 from serving import Server
 from thermogate import adapters, testing
-from thermogate.media.samples import SAMPLES, draw_sample
+from thermogate.media.samples import SAMPLES, draw_form, draw_sample
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -96,6 +96,8 @@ def box(tmp_path):
     (tmp_path / "invoices.pdf").write_bytes(make_pdf(2))
     (tmp_path / "door.mp4").write_bytes(make_video(10, container="mp4"))
     (tmp_path / "door.mkv").write_bytes(make_video(10))
+    (tmp_path / "forms").mkdir(exist_ok=True)
+    draw_form().save(tmp_path / "forms/invoice.png")
     with wave.open(str(tmp_path / "visit.wav"), "wb") as out:
         out.setparams((1, 2, 16_000, 0, "NONE", ""))
         out.writeframes(b"\1\2" * 16_000)

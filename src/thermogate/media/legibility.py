@@ -27,7 +27,8 @@ _MOST_BUSY_SHARE = 0.5  # Of its pixels, those with a step of over a quarter of 
 _LEAST_STEP = 0.3  # The mean step in its weakest direction, as a share of its contrast.
 _LEAST_EVENNESS = 0.45  # That step, as a share of the one in its strongest direction.
 # Dense or blurred print leaves no background within a cell, so blank paper nearby stands for it.
-_MOST_PAPER_CONTRAST = 0.03  # As a share of the print's.
+_MOST_PAPER_CONTRAST = 0.05  # As a share of the print's.
+_LEAST_PAPER_CELLS = 5
 _LEAST_STEP_BY_PAPER = 0.22
 
 _SQUARES = [level * level for level in range(256)]
@@ -80,7 +81,7 @@ def _cells_with_print(grey: Image.Image) -> set[_Cell]:
 def _is_by_paper(cell: _Cell, contrasts: dict[_Cell, float]) -> bool:
     most_contrast = _MOST_PAPER_CONTRAST * contrasts[cell]
     nearby = (contrasts.get(other, math.inf) for other in _around(cell, _MARGIN_CELLS))
-    return min(nearby) < most_contrast
+    return sum(contrast < most_contrast for contrast in nearby) >= _LEAST_PAPER_CELLS
 
 
 def _count_with_neighbours(cells: set[_Cell]) -> int:

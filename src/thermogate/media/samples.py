@@ -5,6 +5,14 @@ from collections.abc import Callable
 from PIL import Image, ImageDraw, ImageFont
 
 _Draw = ImageDraw.ImageDraw
+_FORM = {
+    "Invoice number": "INV-20417",
+    "Invoice date": "14 March 2026",
+    "Customer": "Riverside Clinic",
+    "Saline, 20 bags": "$430.00",
+    "Gauze, 8 rolls": "$180.00",
+    "Total": "$610.00",
+}
 
 
 def _house(draw: _Draw) -> None:
@@ -29,6 +37,20 @@ def _sign(draw: _Draw) -> None:
 
 
 SAMPLES: dict[str, Callable[[_Draw], None]] = {"house": _house, "shapes": _shapes, "sign": _sign}
+
+
+def draw_form() -> Image.Image:
+    """An invented invoice, whose print is too small to read as one tile."""
+    page = Image.new("RGB", (1240, 1754), "white")
+    draw = ImageDraw.Draw(page)
+    font = ImageFont.load_default(26)
+    draw.text((100, 100), "INVOICE", fill="black", font=ImageFont.load_default(56))
+    for line, (label, value) in enumerate(_FORM.items()):
+        top = 260 + 70 * line
+        draw.text((100, top), label, fill="black", font=font)
+        draw.text((480, top), value, fill="navy", font=font)
+        draw.line((100, top + 45, 1140, top + 45), fill="lightgrey", width=2)
+    return page
 
 
 def draw_sample(name: str = "house", size: tuple[int, int] = (640, 480)) -> Image.Image:
