@@ -63,5 +63,6 @@ $(BIN)/pip:
 .venv/.installed-dev: $(RECIPES) | $(BIN)/pip
 	@echo "Installing everything into .venv; building llama.cpp takes several minutes."
 	$(INSTALL) -e ".[dev,fleet,report,speech]" $(PLUGINS:%=-e ./%)
+	$(INSTALL) --no-deps --upgrade --target .venv/timm timm torchvision # See tests/timm_ladder.py.
 	$(COMPILE)
 	@touch $@ .venv/.installed
