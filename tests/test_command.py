@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import stand_in_server
 import thermogate as tg
@@ -39,6 +39,10 @@ def in_shell(script, **options):
 
 def saying(text, **settings):
     return tg.ChatRequest([tg.Message("user", text)], **settings)
+
+
+def image_file(part):
+    return base64.b64decode(part["image_url"]["url"].removeprefix("data:image/jpeg;base64,"))
 
 
 def started():
@@ -89,11 +93,43 @@ def test_a_request_reaches_the_server_whole(bench, address):
     assert system == {"role": "system", "content": "Be brief."}
     image, text = user["content"]
     assert text == {"type": "text", "text": "What?"}
-    picture = Image.open(io.BytesIO(base64.b64decode(image["image_url"]["url"].split(",")[1])))
+    picture = Image.open(io.BytesIO(image_file(image)))
     assert picture.size == (64, 48)
     assert picture.getpixel((9, 9)) == pytest.approx((255, 0, 0), abs=2)
     assert result.input_tokens == 7
     assert result.output_tokens == 2
+
+
+def jpeg(size=(64, 48), mode="RGB", **options):
+    Image.new(mode, size).save(file := io.BytesIO(), "JPEG", **options)
+    return file.getvalue()
+
+
+def test_a_jpeg_goes_unchanged_only_if_it_needs_no_preparing(bench):
+    sideways = Image.Exif()
+    sideways[ExifTags.Base.Orientation] = 6
+    prepared_sizes = {
+        jpeg(exif=sideways): (48, 64),
+        jpeg((256, 192)): (128, 96),
+        jpeg(progressive=True): (64, 48),
+        jpeg(mode="CMYK"): (64, 48),
+        jpeg()[:-2]: (64, 48),
+        jpeg(comment="A comment"): (64, 48),
+    }
+    with bench.engine(stand_in("no-comments")) as engine:
+
+        def sent_for(file):
+            result = engine.run(file)
+            assert result.ready, result
+            [message] = json.loads(result.text)["messages"]
+            return image_file(message["content"][0])
+
+        assert sent_for(jpeg()) == jpeg()
+        for file, size in prepared_sizes.items():
+            sent = sent_for(file)
+            assert sent != file
+            assert Image.open(io.BytesIO(sent)).size == size
+        assert engine.run(jpeg()[:200] + b"\xff\xd9").reason == "invalid_input"
 
 
 def test_fields_are_checked_by_the_servers_probabilities(bench):

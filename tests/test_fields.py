@@ -24,6 +24,19 @@ def test_each_field_has_its_value_without_the_sentence_end(bench):
     assert result.input == str(bench.image)
 
 
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    [
+        ("The total is 31.55.", "31.55"),
+        ("TOTAL: 31.55", "31.55"),
+        ("Total Island Tours", "Total Island Tours"),
+    ],
+)
+def test_a_value_is_taken_out_of_a_sentence(bench, reply, value):
+    result = read(bench, replies=REPLIES | {"What is the total": reply})
+    assert result.fields["total"] == value
+
+
 def test_a_field_that_the_model_does_not_see_is_null(bench):
     result = read(bench, replies={"a date in": "No."} | REPLIES)
     assert result.fields == {"total": "$610.00", "date": None}

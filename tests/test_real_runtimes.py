@@ -14,6 +14,7 @@ import thermogate_llamacpp
 import thermogate_onnx
 import thermogate_transformers
 from helpers import cli, lines, spawn, workers
+from thermogate.media.samples import draw_form, draw_sample
 from thermogate_onnx.smolvlm.defaults import REVISIONS
 from thermogate_onnx.smolvlm.prompt import PromptFormat, template_messages
 from thermogate_onnx.smolvlm.shape import STANDARD_TEMPLATE
@@ -220,3 +221,16 @@ def test_onnx_runtime_starts_no_telemetry(plugin, tmp_path, no_network):
     bare = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
     subprocess.run([*no_network, sys.executable, "-c", script], env=bare, check=True)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_default_model_reads_a_forms_small_print_and_invents_no_field(bench):
+    draw_form().save(form := bench.folder / "invoice.png")
+    mode = {"provider": "onnx", "model": "HuggingFaceTB/SmolVLM-500M-Instruct"}
+    with bench.engine(mode, limits=None, **REAL) as engine:
+        answer = engine.run(form, "What is the invoice number?")
+        read = engine.run(form, tg.Fields(["invoice number", "total", "date of birth"]))
+        picture = engine.run(draw_sample("sign"), "What does the sign say?")
+    assert "20417" in answer.text
+    assert answer.tiles == 13
+    assert read.fields == {"invoice number": "INV-20417", "total": "$610.00", "date of birth": None}
+    assert picture.tiles == 1

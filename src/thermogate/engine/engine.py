@@ -38,7 +38,7 @@ from thermogate.engine.result import INVALID_OUTPUT, Result
 from thermogate.jobs import CHAT, SCREEN, SPEECH, Job
 from thermogate.media.frames import Frames
 from thermogate.media.images import ImageSource, source_name
-from thermogate.media.parts import StreamInput
+from thermogate.media.streams import StreamInput
 from thermogate.modes.qualification import Qualifier
 from thermogate.modes.selection import Selector
 from thermogate.task import TaskSource, as_task

@@ -5,6 +5,8 @@ the field is there, and then its value is kept only if it was sure of every toke
 """
 
 import math
+import re
+import unicodedata
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -14,10 +16,13 @@ from thermogate.contracts.vision import VLMResult
 from thermogate.engine.result import Result
 
 _IS_IT_THERE = "Is there a {} in this document? Answer yes or no."
-_WHAT_IS_IT = "What is the {}? Give a very brief answer."
+_WHAT_IS_IT = (
+    "Copy the answer from the image in full, with no other words.\nQuestion: What is the {}?"
+)
 _MAX_VALUE_TOKENS = 64
-_LEAST_PROBABILITY_OF_YES = 0.5
-_LEAST_TOKEN_PROBABILITY = 0.5
+# Chosen on half of the benchmark's receipts, and on invoices, forms and cards.
+_LEAST_PROBABILITY_OF_YES = 0.7
+_LEAST_TOKEN_PROBABILITY = 0.7
 
 
 def read_field(name: str, ask: Callable[[ChatRequest], VLMResult]) -> str | None:
@@ -27,9 +32,12 @@ def read_field(name: str, ask: Callable[[ChatRequest], VLMResult]) -> str | None
     if _probability_of_yes(presence) < _LEAST_PROBABILITY_OF_YES:
         return None
     answer = ask(_question(_WHAT_IS_IT.format(words), _MAX_VALUE_TOKENS))
-    if answer.finish_reason == "length" or _least_probability(answer) < _LEAST_TOKEN_PROBABILITY:
+    logprobs = answer.logprobs
+    if _starts_with_currency(answer.text) and len(logprobs) > 1:
+        logprobs = logprobs[1:]  # Whether to write the sign is only a matter of style.
+    if answer.finish_reason == "length" or _least_probability(logprobs) < _LEAST_TOKEN_PROBABILITY:
         return None
-    return answer.text.strip().removesuffix(".") or None
+    return _value_in(answer.text, words) or None
 
 
 def add_up(results: Sequence[Result]) -> Result:
@@ -54,11 +62,21 @@ def _question(text: str, max_output_tokens: int) -> ChatRequest:
     return ChatRequest([Message("user", text)], max_output_tokens, logprobs=True)
 
 
+def _value_in(answer: str, name: str) -> str:
+    """Some models answer with a sentence, such as "The total is 9.50.", or repeat the label."""
+    lead_in = rf"^(the )?{re.escape(name)}( is\b:?|\s*:)"
+    return re.sub(lead_in, "", answer.strip(), flags=re.IGNORECASE).strip().removesuffix(".")
+
+
 def _probability_of_yes(answer: VLMResult) -> float:
     is_yes = answer.text.strip().casefold().startswith("yes")
-    return _least_probability(answer) if is_yes else 0
+    return _least_probability(answer.logprobs) if is_yes else 0
 
 
-def _least_probability(answer: VLMResult) -> float:
-    """Of any of its tokens. With none reported, there is no evidence."""
-    return math.exp(min(answer.logprobs, default=-math.inf))
+def _starts_with_currency(text: str) -> bool:
+    return bool(text) and unicodedata.category(text[0]) == "Sc"
+
+
+def _least_probability(logprobs: Sequence[float]) -> float:
+    """With none reported, there is no evidence."""
+    return math.exp(min(logprobs, default=-math.inf))

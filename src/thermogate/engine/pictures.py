@@ -18,6 +18,7 @@ from thermogate.device.wording import describe_shortage
 from thermogate.jobs.chat import useful_edge, with_legible_edge
 from thermogate.jobs.functions import as_chat_image, limits_for_function
 from thermogate.media.images import DecodedPhoto, Photo, as_input, open_photo, read_file
+from thermogate.media.plain_jpeg import as_plain_jpeg
 from thermogate.task import Task
 
 # Below this, decoding fits within the reserve that a sensor keeps back.
@@ -26,7 +27,11 @@ _CHECK_DECODE_FROM_BYTES = 32 * 2**20
 
 def are_opened_alike(offer: ProviderOffer, other: ProviderOffer) -> bool:
     """Whether images that were opened for one of these modes will do for the other."""
-    return offer.is_function == other.is_function and offer.adapts_detail == other.adapts_detail
+    return (
+        offer.is_function == other.is_function
+        and offer.adapts_detail == other.adapts_detail
+        and offer.takes_jpeg == other.takes_jpeg
+    )
 
 
 class Pictures:
@@ -73,20 +78,20 @@ class Pictures:
         loaded = [replace(image, source=None) for image in images[:cached]]
         for image in images[cached:]:
             if not isinstance(image.source, ImageInput):
-                photo, digest = self._read_header(image, offer, len(images))
+                photo, data, digest = self._read_header(image, offer, len(images))
                 if digest != image.digest:
                     raise InvalidInputError("the file changed while it waited")
-                image = replace(image, source=as_input(self._decode(photo)))
+                image = replace(image, source=self._to_input(photo, data, offer))
             loaded.append(image)
         return loaded
 
     def _open(self, image: ChatImage, offer: ProviderOffer, count: int) -> ChatImage:
         if not isinstance(image.source, ImageInput):
-            photo, digest = self._read_header(image, offer, count)
+            photo, data, digest = self._read_header(image, offer, count)
             self.note = self.note or photo.note
             if known := self._last_images.get((digest, image.detail)):
                 return replace(known, source=image.source)
-            pixels = as_input(self._decode(photo))
+            pixels = self._to_input(photo, data, offer)
             image = ChatImage(pixels, image.detail, pixels.width, pixels.height, digest)
         # Pixels that came in memory have a digest only now.
         if known := self._last_images.get((image.digest, image.detail)):
@@ -95,8 +100,8 @@ class Pictures:
 
     def _read_header(
         self, image: ChatImage, offer: ProviderOffer, count: int
-    ) -> tuple[Photo | DecodedPhoto, str]:
-        """The image, still to be decoded, and its digest if it came as a file."""
+    ) -> tuple[Photo | DecodedPhoto, object, str]:
+        """The image, still to be decoded, its data, and its digest if it came as a file."""
         data = image.source or b""
         assert not isinstance(data, ImageInput)
         if isinstance(data, str | os.PathLike):
@@ -106,8 +111,15 @@ class Pictures:
         if edge < max(photo.footprint.size):
             photo = open_photo(data, replace(self._limits, max_edge=edge))
         if not isinstance(data, bytes):
-            return photo, ""
-        return photo, f"{hashlib.sha256(data).hexdigest()}-{edge}"
+            return photo, data, ""
+        return photo, data, f"{hashlib.sha256(data).hexdigest()}-{edge}"
+
+    def _to_input(
+        self, photo: Photo | DecodedPhoto, data: object, offer: ProviderOffer
+    ) -> ImageInput:
+        if offer.takes_jpeg and (file := as_plain_jpeg(data, photo.footprint.size)):
+            return file
+        return as_input(self._decode(photo))
 
     def _open_for_function(self, image: ChatImage) -> ChatImage:
         source = image.source.data if isinstance(image.source, ImageInput) else image.source

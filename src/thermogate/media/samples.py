@@ -11,7 +11,6 @@ _FORM = {
     "Customer": "Riverside Clinic",
     "Saline, 20 bags": "$430.00",
     "Gauze, 8 rolls": "$180.00",
-    "Total": "$610.00",
 }
 
 
@@ -50,6 +49,8 @@ def draw_form() -> Image.Image:
         draw.text((100, top), label, fill="black", font=font)
         draw.text((480, top), value, fill="navy", font=font)
         draw.line((100, top + 45, 1140, top + 45), fill="lightgrey", width=2)
+    total_font = ImageFont.load_default(30)
+    draw.text((100, 290 + 70 * len(_FORM)), "Total: $610.00", fill="black", font=total_font)
     return page
 
 
