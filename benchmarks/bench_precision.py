@@ -1,4 +1,4 @@
-"""fields read right from real receipts, in int8 beside float32.
+"""fields read right from the real receipts that nothing was tuned on, in int8 beside float32.
 
 THERMOGATE_RECEIPTS names a folder of receipts with their `fields.jsonl`. Each field is one
 unchecked question at high detail, so that only rounding differs. It takes about 10 s a receipt.
@@ -39,24 +39,16 @@ def mark_fields(engine: thermogate.Engine, documents: list[Document]) -> list[bo
     return marks
 
 
-def report(name: str, int8: list[bool], float32: list[bool]) -> None:
-    pairs = list(zip(int8, float32, strict=True))
-    shares = (f"{sum(marks)} ({sum(marks) / len(marks):.1%})" for marks in (int8, float32))
-    row(name, len(pairs), *shares, pairs.count((True, False)), pairs.count((False, True)))
-
-
 def main() -> None:
-    groups = {"Tuned on": receipts(tuning=True), "Held out": receipts(tuning=False)}
-    if not all(groups.values()):
+    documents = receipts(tuning=False)
+    if not documents:
         print("Skipped: set THERMOGATE_RECEIPTS to the folder of receipts.")
         return
-    marks = {}
+    marks = []
     for precision in PRECISIONS:
         with thermogate.Engine(fetched_task(precision)) as engine:
-            marks[precision] = {name: mark_fields(engine, group) for name, group in groups.items()}
-
-    row("Receipts", "Fields", "Right in int8", "Right in float32", "Only int8", "Only float32")
-    for name in groups:
-        report(name, *(marks[precision][name] for precision in PRECISIONS))
-    everything = [[mark for group in marks[each].values() for mark in group] for each in PRECISIONS]
-    report("All", *everything)
+            marks.append(mark_fields(engine, documents))
+    pairs = list(zip(*marks, strict=True))
+    shares = (f"{sum(each)} ({sum(each) / len(each):.1%})" for each in marks)
+    row("Fields", "Right in int8", "Right in float32", "Only int8", "Only float32")
+    row(len(pairs), *shares, pairs.count((True, False)), pairs.count((False, True)))

@@ -29,6 +29,10 @@ LONG_TESTS = [
     "plugins/onnx/tests/test_onnx.py::test_a_schema_is_filled_from_the_image",
     # qemu-user has no seccomp, so the worker's filter can't be installed.
     "--deselect=tests/test_plugins.py::test_native_code_in_a_worker_gets_no_ip_socket",
+    # The emulator's own memory counts in a process's peak.
+    "--deselect=tests/test_images.py::test_a_200_megapixel_photo_decodes_within_its_footprint",
+    # The Arm system has no matplotlib.
+    "--deselect=tests/test_stored_formats.py::test_evidence_is_added_to_and_drawn",
 ]
 
 
