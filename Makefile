@@ -63,6 +63,7 @@ $(BIN)/pip:
 .venv/.installed-dev: $(RECIPES) | $(BIN)/pip
 	@echo "Installing everything into .venv; building llama.cpp takes several minutes."
 	$(INSTALL) -e ".[dev,fleet,report,speech]" $(PLUGINS:%=-e ./%)
-	$(INSTALL) --no-deps --upgrade --target .venv/timm timm torchvision # See tests/timm_ladder.py.
+	@# In a folder of their own, for the reason in tests/timm_ladder.py.
+	$(INSTALL) --no-deps --upgrade --target .venv/timm timm torchvision
 	$(COMPILE)
 	@touch $@ .venv/.installed

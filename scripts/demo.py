@@ -54,7 +54,7 @@ def main(images: str) -> None:
     _draw_samples()
     if status := subprocess.call([*run, _PICTURES]):
         sys.exit(status)
-    os.execv(sys.executable, [*run, *(f"--field={name}" for name in _FIELDS), _FORM])
+    os.execv(sys.executable, [*run, *(f"--field={name}" for name in _FIELDS), str(_FORM)])
 
 
 if __name__ == "__main__":
