@@ -22,7 +22,8 @@ run: .venv/.installed
 
 test: lint
 	$(BIN)/thermogate fetch
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not model"
+	$(BIN)/pytest -m model
 
 test-arm: .venv/.installed-dev
 	$(BIN)/python scripts/arm_test.py

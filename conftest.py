@@ -24,7 +24,8 @@ def pytest_addoption(parser):
 
 def pytest_xdist_auto_num_workers(config):
     """A real model wants every core to itself."""
-    return min(os.cpu_count(), 4) if config.getoption("--no-model") else 0
+    has_no_model = config.getoption("--no-model") or config.getoption("-m") == "not model"
+    return min(os.cpu_count(), 4) if has_no_model else 0
 
 
 def pytest_collection_modifyitems(config, items):
