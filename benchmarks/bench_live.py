@@ -23,7 +23,7 @@ from plain import PROMPT, plain_script
 from support import SMALL, real_task, row
 from thermogate.media.samples import draw_sample
 
-SECONDS = 150
+SECONDS = 45
 TOKENS = 12
 FRESH_CALLS = 4
 
