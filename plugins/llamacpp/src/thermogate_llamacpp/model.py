@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +112,12 @@ class Model(llama_cpp.Llama):  # type: ignore[misc]
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The text, without control tokens. `Llama.detokenize` would lose tokens over 32 bytes."""
-        return b"".join(_piece(self.vocab, token) for token in tokens).decode(errors="replace")
+        return b"".join(map(self._piece_of, tokens)).decode(errors="replace")
+
+    @functools.cached_property
+    def _piece_of(self) -> Callable[[int], bytes]:
+        """Each model has its own cache, as a later one's vocabulary may get the same address."""
+        return functools.lru_cache(4096)(functools.partial(_piece, self.vocab))
 
     def spelling(self, token: int) -> str:
         """How a template writes a special token; empty for one that the model doesn't have."""
@@ -126,7 +131,6 @@ class Model(llama_cpp.Llama):  # type: ignore[misc]
         return [self.spelling(t) for t in tokens if self._model.token_get_attr(t) & is_control]
 
 
-@functools.lru_cache(4096)
 def _piece(vocab: Any, token: int) -> bytes:
     buffer = ctypes.create_string_buffer(_LONGEST_TOKEN_BYTES)
     size = llama_cpp.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, False)
