@@ -31,9 +31,10 @@ def fit_detail(
 ) -> Sized:
     """The request at the most detail that leaves room for an ordinary answer, or at the least."""
     wanted_tokens = min(request.max_output_tokens, ORDINARY_TOKENS)
+    edge = max((image.legible_edge for image in request.images), default=0)
     reduced_by = None
     for lower_edge in _LOWER_EDGES:
-        if all(image.legible_edge <= lower_edge for image in request.images):
+        if edge <= lower_edge:
             continue
         try:
             size = size_of(request)

@@ -51,7 +51,6 @@ def fit_to_room(mode: Mode, size: CallSize, room: Room) -> tuple[CallSize, str |
     """The size with its cap lowered to fit, and what lowered it. Raises if the input can't fit."""
     ordinary = mode.record.ordinary_size
     assert ordinary
-    least = size.with_cap(min(size.max_output_tokens, _LEAST_USEFUL_TOKENS))
 
     def has_memory(size: CallSize) -> bool:
         return room.need_bytes(mode, size) <= room.available_bytes
@@ -63,6 +62,9 @@ def fit_to_room(mode: Mode, size: CallSize, room: Room) -> tuple[CallSize, str |
         allowed_ms = max(share * room.times.room_ms(waited_ms), qualified_ms)
         return room.times.expected_ms(mode, size) <= allowed_ms
 
+    if has_time(size) and has_memory(size):
+        return size, None
+    least = size.with_cap(min(size.max_output_tokens, _LEAST_USEFUL_TOKENS))
     subject = f"its {size.tiles:,} tiles and {size.input_tokens:,} input tokens"
     if size.is_pixels_only:
         subject = f"its {size.pixel_bytes // 3:,} pixels"
