@@ -34,8 +34,8 @@ def main() -> None:
             for name in images:
                 width, height = map(int, Path(name).stem.split("x"))
                 files = [Path(scratch, f"{call}-{name}") for call in range(calls)]
-                for file in files:
-                    draw_sample(size=(width, height)).save(file)
+                for call, file in enumerate(files):  # Each differs, or it would be decoded once.
+                    draw_sample(size=(width - call, height)).save(file)
                 planning = command("plan", "--json", "--task", task, files[0])
                 plan = json.loads(subprocess.run(planning, check=True, capture_output=True).stdout)
                 planned = plan["estimate"]["total_bytes"]
