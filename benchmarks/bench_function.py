@@ -14,14 +14,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 from PIL import Image
 
 import memory_groups
 import thermogate
 import timm_ladder
 from memory_groups import MemoryGroup
-from support import MIB, command, resident_and_peak, row
+from support import MIB, command, measure_tree_peak, row
 from thermogate.media.samples import draw_sample
 
 CALLS = 3000
@@ -61,24 +60,6 @@ def show_overhead() -> None:
 def run_json(*arguments: object, **options) -> tuple[list[dict], str]:
     done = subprocess.run(command(*arguments, "--json"), capture_output=True, text=True, **options)
     return [json.loads(line) for line in done.stdout.splitlines()], done.stderr
-
-
-def measure_tree_peak(arguments: list[str]) -> int:
-    """A process counts at its high-water mark whenever that has risen since the last sample."""
-    root = psutil.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    marks: dict[int, int] = {}
-    peak = 0
-    while root.poll() is None:
-        together = 0
-        for process in [root, *root.children(recursive=True)]:
-            resident, mark = resident_and_peak(process.pid)
-            if process.pid in marks:  # Until its exec, a new process shows its parent's memory.
-                together += mark if mark > marks[process.pid] else resident
-            marks[process.pid] = mark
-        peak = max(peak, together)
-        time.sleep(0.005)
-    assert root.returncode == 0
-    return peak
 
 
 def show_plans(task: Path, images: list[Path]) -> list[int]:

@@ -4,38 +4,19 @@ import json
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import gguf
-import psutil
 
 import ggufs
 import llama_servers
 import thermogate
 from helpers import Bench
 from llama_servers import REAL_SENSORS, asking
-from support import MIB, command, resident_and_peak, row
+from support import MIB, command, measure_tree_peak, row
 from thermogate.media.samples import draw_sample
 
 SENTENCE = "The quick brown fox jumps over the lazy dog. "
-
-
-def measure_tree_peak(arguments: list[str]) -> int:
-    """Sampled every 5 ms. A process counts at its high-water mark whenever that has risen."""
-    engine = psutil.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    peak, marks = 0, {}
-    while engine.poll() is None:
-        together = 0
-        for process in (engine, *engine.children(recursive=True)):
-            resident, mark = resident_and_peak(process.pid)
-            if process.pid in marks:  # Until its exec, a new one shows its parent's memory.
-                together += mark if mark > marks[process.pid] else resident
-            marks[process.pid] = mark
-        peak = max(peak, together)
-        time.sleep(0.005)
-    assert engine.returncode == 0
-    return peak
 
 
 def report_peak(name: str, case: str, planning: list[str], running: list[str]) -> None:

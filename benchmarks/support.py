@@ -64,3 +64,21 @@ def measure_peak(arguments: list[str]) -> tuple[int, int]:
         time.sleep(0.005)
     assert engine.returncode == 0
     return together, worker_peak
+
+
+def measure_tree_peak(arguments: list[str]) -> int:
+    """A process counts at its high-water mark whenever that has risen since the last sample."""
+    root = psutil.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    marks: dict[int, int] = {}
+    peak = 0
+    while root.poll() is None:
+        together = 0
+        for process in [root, *root.children(recursive=True)]:
+            resident, mark = resident_and_peak(process.pid)
+            if process.pid in marks:  # Until its exec, a new process shows its parent's memory.
+                together += mark if mark > marks[process.pid] else resident
+            marks[process.pid] = mark
+        peak = max(peak, together)
+        time.sleep(0.005)
+    assert root.returncode == 0
+    return peak
